@@ -1,0 +1,151 @@
+//! The object store, which holds everything durable. `docs/architecture.md` gives its layout.
+//!
+//! Calls block, because tasks and planning are plain threads. Do not make them from async code.
+
+mod blobs;
+mod checkpoints;
+mod commits;
+mod epochs;
+mod file_hashes;
+mod notes;
+mod submissions;
+
+use std::{
+    fs::DirBuilder,
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use bytes::Bytes;
+use object_store::{Error, ObjectStore, ObjectStoreExt, PutMode, local::LocalFileSystem, path::Path as Key};
+use serde::{Serialize, de::DeserializeOwned};
+use tokio::runtime::Handle;
+
+pub use epochs::{Endpoint, Pulse};
+pub use submissions::Submission;
+
+use crate::{Digest, retry};
+
+const FORMAT: u32 = 1;
+const PATIENCE: Duration = Duration::from_secs(3);
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("the store does not answer: {0}")]
+    Away(Error),
+    #[error("artifact {0:.12} in the store is missing or damaged")]
+    Damaged(Digest),
+    #[error("the store's record {name} cannot be read: {cause}")]
+    Unreadable { name: String, cause: String },
+    #[error("cannot use {}: {source}", path.display())]
+    File { path: PathBuf, source: std::io::Error },
+    #[error("the store has format {0}, and this Twinset knows only format {FORMAT}; use a newer Twinset")]
+    NewerFormat(u32),
+    #[error("`{0}` is not a folder; this build keeps its store in a local folder")]
+    NotLocal(String),
+    #[error("cannot encode a value for the store: {0}")]
+    Encoding(String),
+}
+
+type Result<T, E = StoreError> = std::result::Result<T, E>;
+
+#[derive(Clone)]
+pub struct Store {
+    objects: Arc<dyn ObjectStore>,
+    runtime: Handle,
+}
+
+impl Store {
+    /// Opens the store in a folder, creating it for its owner's eyes only.
+    pub fn open(folder: &Path, runtime: Handle) -> Result<Self> {
+        if folder.to_string_lossy().contains("://") {
+            return Err(StoreError::NotLocal(folder.display().to_string()));
+        }
+        // `epochs` holds the token, so it is private even inside a folder that existed before.
+        let created = DirBuilder::new().recursive(true).mode(0o700).create(folder.join("epochs"));
+        created.map_err(|source| StoreError::File { path: folder.into(), source })?;
+        let objects = LocalFileSystem::new_with_prefix(folder).map_err(StoreError::Away)?.with_fsync(true);
+        let store = Self { objects: Arc::new(objects), runtime };
+        let format = match store.get_json("format")? {
+            Some(format) => format,
+            None => store.create_json("format", &FORMAT)?,
+        };
+        if format > FORMAT { Err(StoreError::NewerFormat(format)) } else { Ok(store) }
+    }
+
+    /// Runs a request, again after a passing fault. `None` means "no such object" or "already there".
+    fn request<T>(&self, request: impl AsyncFn() -> Result<T, Error>) -> Result<Option<T>> {
+        let mut pauses = retry::pauses(PATIENCE);
+        loop {
+            match self.runtime.block_on(request()) {
+                Ok(value) => return Ok(Some(value)),
+                Err(Error::NotFound { .. } | Error::AlreadyExists { .. }) => return Ok(None),
+                Err(error) => std::thread::sleep(pauses.next().ok_or(StoreError::Away(error))?),
+            }
+        }
+    }
+
+    fn get(&self, name: &str) -> Result<Option<Bytes>> {
+        self.request(async || self.objects.get(&Key::from(name)).await?.bytes().await)
+    }
+
+    fn put(&self, name: &str, bytes: Bytes) -> Result<()> {
+        self.request(async || self.objects.put(&Key::from(name), bytes.clone().into()).await).map(drop)
+    }
+
+    fn delete(&self, name: &str) -> Result<()> {
+        self.request(async || self.objects.delete(&Key::from(name)).await).map(drop)
+    }
+
+    /// The names directly under a prefix, sorted.
+    fn list(&self, prefix: &str) -> Result<Vec<String>> {
+        let listing = self.request(async || self.objects.list_with_delimiter(Some(&Key::from(prefix))).await)?;
+        let objects = listing.into_iter().flat_map(|listing| listing.objects);
+        let mut names: Vec<_> = objects.filter_map(|object| object.location.filename().map(String::from)).collect();
+        names.sort();
+        Ok(names)
+    }
+
+    fn get_json<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
+        let parse = |bytes: Bytes| serde_json::from_slice(&bytes).map_err(|error| unreadable(name, error));
+        self.get(name)?.map(parse).transpose()
+    }
+
+    /// Creates a record if it is absent, and returns the one that is there now. Reading back also
+    /// settles a retried create that was told "already exists" by its own first try.
+    fn create_json<T: Serialize + DeserializeOwned + Clone>(&self, name: &str, record: &T) -> Result<T> {
+        let bytes = to_json(record)?;
+        let create =
+            async || self.objects.put_opts(&Key::from(name), bytes.clone().into(), PutMode::Create.into()).await;
+        match self.request(create)? {
+            Some(_) => Ok(record.clone()),
+            None => self.get_json(name)?.ok_or_else(|| unreadable(name, "it could not be created or found")),
+        }
+    }
+
+    /// Stores bytes behind their hash, for objects whose name is not that hash.
+    fn put_sealed(&self, name: &str, bytes: &[u8]) -> Result<()> {
+        self.put(name, [Digest::of(bytes).as_bytes(), bytes].concat().into())
+    }
+
+    /// `None` if the object is missing or fails its hash.
+    fn get_sealed(&self, name: &str) -> Result<Option<Bytes>> {
+        let sound =
+            |sealed: &Bytes| sealed.split_first_chunk().is_some_and(|(seal, rest)| Digest::of(rest).as_bytes() == seal);
+        Ok(self.get(name)?.filter(sound).map(|sealed| sealed.slice(size_of::<Digest>()..)))
+    }
+}
+
+fn to_json(record: &impl Serialize) -> Result<Bytes> {
+    serde_json::to_vec(record).map(Bytes::from).map_err(|error| StoreError::Encoding(error.to_string()))
+}
+
+fn to_binary(value: &impl Serialize) -> Result<Vec<u8>> {
+    postcard::to_stdvec(value).map_err(|error| StoreError::Encoding(error.to_string()))
+}
+
+fn unreadable(name: &str, cause: impl ToString) -> StoreError {
+    StoreError::Unreadable { name: name.into(), cause: cause.to_string() }
+}

@@ -1,0 +1,120 @@
+//! The two traits between the engine and a study.
+
+use std::{any::Any, collections::BTreeMap, fmt, path::PathBuf, sync::Arc};
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::Value;
+use uuid::Uuid;
+
+use crate::{Artifact, Blocked, Digest, Failure, Planner, Resource, Store, Task};
+
+/// One submission of a study.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct StudyId(pub Uuid);
+
+impl fmt::Display for StudyId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// What the user asked for.
+pub struct Request {
+    /// A study file, a data folder or a table.
+    pub source: PathBuf,
+    /// Settings given as flags, which override the file's. Paths in them are absolute.
+    pub overrides: Value,
+    /// Where its models run.
+    pub device: Resource,
+    /// Where the result will go, as an absolute path. It must not replace an input.
+    pub out: PathBuf,
+}
+
+/// A finished study's result folder.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Merged {
+    /// By path within the folder.
+    pub files: BTreeMap<String, Artifact>,
+    /// What to print.
+    pub table: String,
+    /// The study's part of `run.json`.
+    pub record: Value,
+}
+
+pub trait Study: Sync {
+    fn name(&self) -> &'static str;
+
+    /// Checks the request and copies its inputs into the store. Returns the brief: all that
+    /// planning needs, with no reference to the user's files.
+    fn take_in(&self, request: &Request, store: &Store) -> Result<Value, Failure>;
+
+    /// Asks for the tasks known so far, and merges their results once it has them all. A pure
+    /// function of the brief and of manifests, called again whenever a task ends.
+    fn plan(&self, brief: &Value, planner: &mut Planner) -> Result<Merged, Blocked>;
+
+    /// Runs one task on a worker and returns its summary.
+    fn run(&self, context: &dyn TaskContext) -> Result<Value, Failure>;
+}
+
+/// The studies that a binary knows.
+#[derive(Clone, Copy)]
+pub struct Studies(pub &'static [&'static dyn Study]);
+
+impl Studies {
+    pub fn named(self, name: &str) -> Result<&'static dyn Study, Failure> {
+        self.0.iter().copied().find(|study| study.name() == name).ok_or_else(|| {
+            let names: Vec<_> = self.0.iter().map(|study| study.name()).collect();
+            Failure::permanent(format!("there is no study `{name}`; this build has {}", names.join(", ")))
+        })
+    }
+}
+
+/// Something that a worker keeps loaded between tasks.
+pub type Shared = Arc<dyn Any + Send + Sync>;
+
+/// What a worker lends a running task.
+pub trait TaskContext: Sync {
+    fn task(&self) -> &Task;
+
+    /// An input's bytes, verified against its hash.
+    fn read(&self, input: &str) -> Result<Bytes, Failure>;
+
+    fn write(&self, output: &str, bytes: Vec<u8>) -> Result<(), Failure>;
+
+    /// Keeps the lease alive. Fails with [`Failure::Released`] once the task should stop.
+    fn progress(&self, fraction: f32) -> Result<(), Failure>;
+
+    /// Whether it is time for a checkpoint. A task also saves one when it is told to stop.
+    fn wants_checkpoint(&self) -> bool;
+
+    fn save_checkpoint(&self, step: u64, state: Vec<u8>) -> Result<(), Failure>;
+
+    /// The furthest sound checkpoint of any attempt at this task.
+    fn last_checkpoint(&self) -> Result<Option<Bytes>, Failure>;
+
+    /// Loads something once for all of this worker's tasks that name the same key.
+    fn shared(&self, key: Digest, load: &dyn Fn() -> Result<Shared, Failure>) -> Result<Shared, Failure>;
+}
+
+impl dyn TaskContext + '_ {
+    /// Reads an input written by [`Self::write_value`] or [`Store::put_value`].
+    pub fn read_value<T: DeserializeOwned>(&self, input: &str) -> Result<T, Failure> {
+        Ok(postcard::from_bytes(&self.read(input)?)?)
+    }
+
+    pub fn write_value(&self, output: &str, value: &impl Serialize) -> Result<(), Failure> {
+        self.write(output, postcard::to_stdvec(value)?)
+    }
+
+    /// [`TaskContext::shared`], typed. `key` must cover all that `load` depends on.
+    pub fn warm<T: Any + Send + Sync>(
+        &self,
+        key: Value,
+        load: impl Fn() -> Result<T, Failure>,
+    ) -> Result<Arc<T>, Failure> {
+        let key = Digest::of_json(serde_json::json!([std::any::type_name::<T>(), key]));
+        let shared = self.shared(key, &|| Ok(Arc::new(load()?)))?;
+        shared.downcast().map_err(|_| Failure::permanent("two types share one cache key"))
+    }
+}

@@ -1,0 +1,71 @@
+//! What has committed, read from the store once and kept.
+
+use std::{
+    collections::{HashMap, HashSet, hash_map::Entry},
+    sync::Arc,
+};
+
+use twinset_common::{Digest, Job, Manifest, Store, StoreError, TaskKey};
+
+/// A disk that damages one output this often will go on doing so.
+const REMAKE_LIMIT: u32 = 8;
+
+pub struct Ledger {
+    store: Store,
+    tasks: HashMap<TaskKey, (Job, Option<Arc<Manifest>>)>,
+    /// Damaged artifacts whose makers have been voided, and how often.
+    remade: HashMap<Digest, u32>,
+    /// Outputs of voided commits that have not been written again yet.
+    awaited: HashSet<Digest>,
+}
+
+impl Ledger {
+    pub fn new(store: Store) -> Self {
+        Self { store, tasks: HashMap::new(), remade: HashMap::new(), awaited: HashSet::new() }
+    }
+
+    pub fn look_up(&mut self, key: TaskKey) -> Result<(Job, Option<Arc<Manifest>>), StoreError> {
+        Ok(match self.tasks.entry(key) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(unknown) => {
+                let (job, manifest) = self.store.current(key)?;
+                unknown.insert((job, manifest.map(Arc::new))).clone()
+            }
+        })
+    }
+
+    /// A late commit of a voided generation changes nothing.
+    pub fn record(&mut self, job: Job, manifest: Manifest) {
+        if let Some((_, slot)) = self.tasks.get_mut(&job.key).filter(|(live, _)| *live == job) {
+            for output in manifest.outputs.values() {
+                self.awaited.remove(&output.digest);
+            }
+            *slot = Some(Arc::new(manifest));
+        }
+    }
+
+    /// Voids the commits that made an artifact, if it really is damaged. Returns false if no task
+    /// will make it again.
+    pub fn repair(&mut self, artifact: Digest) -> Result<bool, StoreError> {
+        if !self.store.discard_if_damaged(artifact)? {
+            return Ok(true);
+        }
+        if self.remade.get(&artifact).is_some_and(|times| *times >= REMAKE_LIMIT) {
+            return Ok(false);
+        }
+        for (job, manifest) in self.tasks.values_mut() {
+            if manifest
+                .as_ref()
+                .is_some_and(|manifest| manifest.outputs.values().any(|output| output.digest == artifact))
+            {
+                tracing::warn!(task = %job, "an output is damaged, so its task runs again");
+                self.store.void(*job, &StoreError::Damaged(artifact).to_string())?;
+                (job.generation, *manifest) = (job.generation + 1, None);
+                if self.awaited.insert(artifact) {
+                    *self.remade.entry(artifact).or_default() += 1;
+                }
+            }
+        }
+        Ok(self.awaited.contains(&artifact))
+    }
+}

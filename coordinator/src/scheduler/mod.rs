@@ -1,0 +1,131 @@
+//! The scheduler: an event and the time in, effects out. It has no I/O, clock or locks, so tests
+//! can drive it through any order of faults.
+
+mod assign;
+mod queue;
+mod reactor;
+mod state;
+
+use std::{sync::Arc, time::Duration};
+
+use twinset_common::{Digest, Failure, Job, StudyId, Task};
+
+pub use state::Scheduler;
+
+/// A worker that sends nothing for this long has lost its leases.
+pub const SILENCE_LIMIT: Duration = Duration::from_secs(30);
+/// A lease whose task makes no progress for this long ends.
+pub const STALL_LIMIT: Duration = Duration::from_secs(15 * 60);
+/// How many counted failures end a task.
+pub const FAILURE_LIMIT: u32 = 4;
+/// After this many deaths of its workers with no checkpoint between, a task runs alone.
+pub const DEATHS_BEFORE_ALONE: u32 = 2;
+/// After this many, it fails.
+pub const DEATH_LIMIT: u32 = 5;
+/// A worker that fails this many different tasks in a row is set aside, for [`SET_ASIDE`].
+pub const STREAK_LIMIT: usize = 3;
+pub const SET_ASIDE: Duration = Duration::from_secs(60);
+
+/// One connection of a worker. A worker that reconnects gets a new id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct WorkerId(pub u64);
+
+/// A task whose inputs exist.
+#[derive(Clone, Debug)]
+pub struct Runnable {
+    pub job: Job,
+    pub task: Arc<Task>,
+    /// Counted by earlier coordinators.
+    pub failures: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Progress {
+    pub ticks: u64,
+    pub checkpoints: u64,
+}
+
+#[derive(Clone, Debug)]
+pub enum Event {
+    /// All that a study can run now, in place of what it wanted before. Empty when it ends.
+    Wanted {
+        study: StudyId,
+        tasks: Vec<Runnable>,
+    },
+    Joined {
+        worker: WorkerId,
+        slots: usize,
+        has_gpu: bool,
+        running: Vec<Job>,
+    },
+    Heartbeat {
+        worker: WorkerId,
+        leases: Vec<(Job, Progress)>,
+    },
+    Committed {
+        worker: WorkerId,
+        job: Job,
+    },
+    Failed {
+        worker: WorkerId,
+        job: Job,
+        failure: Failure,
+    },
+    Draining {
+        worker: WorkerId,
+    },
+    Lost {
+        worker: WorkerId,
+    },
+    Tick,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Effect {
+    Lease {
+        worker: WorkerId,
+        job: Job,
+        task: Arc<Task>,
+    },
+    Revoke {
+        worker: WorkerId,
+        job: Job,
+    },
+    Disconnect {
+        worker: WorkerId,
+    },
+    /// Record a counted failure, so that the next coordinator knows of it.
+    Count {
+        job: Job,
+        number: u32,
+        cause: String,
+    },
+    GiveUp {
+        job: Job,
+        cause: String,
+    },
+    /// Find out what made `input`, which `job` could not read.
+    Repair {
+        job: Job,
+        input: Digest,
+    },
+}
+
+impl Scheduler {
+    /// `now` is the time since any fixed moment.
+    pub fn handle(&mut self, event: Event, now: Duration) -> Vec<Effect> {
+        self.now = now;
+        match event {
+            Event::Wanted { study, tasks } => self.on_wanted(study, tasks),
+            Event::Joined { worker, slots, has_gpu, running } => self.on_joined(worker, slots, has_gpu, running),
+            Event::Heartbeat { worker, leases } => self.on_heartbeat(worker, leases),
+            Event::Committed { worker, job } => self.on_committed(worker, job),
+            Event::Failed { worker, job, failure } => self.on_failed(worker, job, failure),
+            Event::Draining { worker } => self.on_draining(worker),
+            Event::Lost { worker } => self.on_lost(worker),
+            Event::Tick => self.on_tick(),
+        }
+        self.assign();
+        std::mem::take(&mut self.effects)
+    }
+}

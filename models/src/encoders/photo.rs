@@ -1,0 +1,147 @@
+//! From an image file to the pixels that a vision model expects.
+
+use std::io::Cursor;
+
+use fast_image_resize::{
+    FilterType, ResizeAlg, ResizeOptions, Resizer,
+    images::{TypedImage, TypedImageRef},
+    pixels::U8x3,
+};
+use image::{DynamicImage, ImageDecoder, ImageReader, ImageResult, Rgb, RgbImage, codecs::jpeg::JpegEncoder};
+use serde::Deserialize;
+
+use super::ModelFiles;
+use crate::{Error, Result};
+
+const FILE: &str = "preprocessor_config.json";
+
+/// The picture that a person sees: turned as its EXIF says, with transparency on white.
+fn decode(bytes: &[u8]) -> ImageResult<RgbImage> {
+    let mut decoder = ImageReader::new(Cursor::new(bytes)).with_guessed_format()?.into_decoder()?;
+    image::Limits::default().reserve(decoder.total_bytes())?;
+    let orientation = decoder.orientation()?;
+    let mut image = DynamicImage::from_decoder(decoder)?;
+    image.apply_orientation(orientation);
+    if !image.has_alpha() {
+        return Ok(image.into_rgb8());
+    }
+    let image = image.into_rgba8();
+    Ok(RgbImage::from_fn(image.width(), image.height(), |x, y| {
+        let [red, green, blue, alpha] = image.get_pixel(x, y).0.map(u32::from);
+        Rgb([red, green, blue].map(|value| ((value * alpha + 255 * (255 - alpha) + 127) / 255) as u8))
+    }))
+}
+
+/// A small JPEG of an image file, or `None` if it cannot be read.
+pub fn thumbnail(bytes: &[u8], side: u32) -> Option<Vec<u8>> {
+    let mut jpeg = Vec::new();
+    let small = DynamicImage::from(decode(bytes).ok()?).thumbnail(side, side);
+    small.write_with_encoder(JpegEncoder::new_with_quality(&mut jpeg, 80)).ok().map(|()| jpeg)
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(untagged)]
+enum Size {
+    Side(u32),
+    Shortest { shortest_edge: u32 },
+    Exact { height: u32, width: u32 },
+}
+
+#[derive(Deserialize)]
+struct Stated {
+    size: Size,
+    crop_size: Size,
+    image_mean: [f32; 3],
+    image_std: [f32; 3],
+    resample: Option<u8>,
+    rescale_factor: Option<f32>,
+    do_resize: Option<bool>,
+    do_center_crop: Option<bool>,
+    do_rescale: Option<bool>,
+    do_normalize: Option<bool>,
+}
+
+/// Resize, crop the centre, normalise: what `transformers` does for CLIP and DINOv2.
+pub struct Preprocessing {
+    size: Size,
+    /// The side of the square crop.
+    pub side: usize,
+    filter: FilterType,
+    /// Each channel's model input for each byte value.
+    levels: [[f32; 256]; 3],
+}
+
+impl Preprocessing {
+    pub fn read(files: &ModelFiles) -> Result<Self> {
+        let stated: Stated = files.json(FILE)?;
+        let (side, other_side) = match stated.crop_size {
+            Size::Side(side) | Size::Shortest { shortest_edge: side } => (side, side),
+            Size::Exact { height, width } => (height, width),
+        };
+        let shortest = match stated.size {
+            Size::Side(side) | Size::Shortest { shortest_edge: side } => side,
+            Size::Exact { height, width } => height.min(width),
+        };
+        let switches = [stated.do_resize, stated.do_center_crop, stated.do_rescale, stated.do_normalize];
+        if switches.contains(&Some(false)) || side != other_side || side == 0 || side > shortest {
+            return Err(Error::unusable(
+                FILE,
+                "it must resize, crop a square out of the centre, rescale and normalise",
+            ));
+        }
+        let filter = match stated.resample.unwrap_or(3) {
+            2 => FilterType::Bilinear,
+            3 => FilterType::CatmullRom,
+            other => return Err(Error::unusable(FILE, format!("resampling filter {other} is not supported"))),
+        };
+        let factor = stated.rescale_factor.unwrap_or(1.0 / 255.0);
+        let levels = [0, 1, 2].map(|channel| {
+            std::array::from_fn(|byte| (byte as f32 * factor - stated.image_mean[channel]) / stated.image_std[channel])
+        });
+        Ok(Self { size: stated.size, side: side as usize, filter, levels })
+    }
+
+    /// The crop cut into squares, as `[patches, channel × row × column]`; or why the file is no image.
+    pub fn patches(&self, bytes: &[u8], patch: usize) -> Result<Vec<f32>, String> {
+        let crop = self.crop(&decode(bytes).map_err(|error| error.to_string())?).map_err(|error| error.to_string())?;
+        let (pixels, across) = (crop.pixels(), self.side / patch);
+        let mut values = Vec::with_capacity(3 * pixels.len());
+        for corner in (0..across * across).map(|at| (at / across * self.side + at % across) * patch) {
+            for (channel, levels) in self.levels.iter().enumerate() {
+                for row in 0..patch {
+                    values.extend(
+                        pixels[corner + row * self.side..][..patch]
+                            .iter()
+                            .map(|pixel| levels[usize::from(pixel.0[channel])]),
+                    );
+                }
+            }
+        }
+        Ok(values)
+    }
+
+    /// Resamples only what the crop keeps, so that a very long image needs no very long copy.
+    fn crop(&self, image: &RgbImage) -> Result<TypedImage<'static, U8x3>, Box<dyn std::error::Error>> {
+        let source = [image.width(), image.height()].map(f64::from);
+        let resized = match self.size {
+            Size::Exact { height, width } => [width, height].map(f64::from),
+            Size::Side(edge) | Size::Shortest { shortest_edge: edge } => {
+                source.map(|length| (f64::from(edge) * length / source[0].min(source[1])).floor())
+            }
+        };
+        let side = self.side as f64;
+        let [(left, width), (top, height)] = [0, 1].map(|axis| {
+            let (scale, start) = (source[axis] / resized[axis], ((resized[axis] - side) / 2.0).floor());
+            (start * scale, (side * scale).min(source[axis] - start * scale))
+        });
+        let options =
+            ResizeOptions::new().resize_alg(ResizeAlg::Convolution(self.filter)).crop(left, top, width, height);
+        let mut crop = TypedImage::new(self.side as u32, self.side as u32);
+        Resizer::new().resize_typed(
+            &TypedImageRef::<U8x3>::from_buffer(image.width(), image.height(), image)?,
+            &mut crop,
+            &options,
+        )?;
+        Ok(crop)
+    }
+}

@@ -1,0 +1,22 @@
+//! CPU kernels over plain slices.
+//!
+//! Products run in 16-bit integers, and every floating-point sum has a fixed order. So a row's
+//! result depends on neither its neighbours, the number of threads, nor the instruction set.
+
+mod attention;
+mod isa;
+mod math;
+pub(crate) mod norm;
+mod operand;
+mod product;
+mod tile;
+
+pub(crate) use attention::attend;
+pub use isa::Isa;
+pub use math::dot;
+pub(crate) use math::{Activation, softmax, sum};
+pub use operand::{Operand, Panels};
+pub(crate) use product::Epilogue;
+
+#[cfg(test)]
+mod tests;

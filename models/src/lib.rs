@@ -1,0 +1,54 @@
+//! All of Twinset's Candle code: pretrained encoders, trainable heads, their losses, one training
+//! loop, and the CPU kernels that make them fast.
+
+mod backend;
+pub mod encoders;
+pub mod heads;
+pub mod kernels;
+mod ops;
+pub mod training;
+
+pub use backend::{Backend, cpu_name, gpu_name};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot get the model `{model}`: {cause}")]
+    Unavailable { model: String, cause: String },
+    #[error("the model's {file} cannot be used: {cause}")]
+    Unusable { file: String, cause: String },
+    #[error("cannot use a GPU: {0}")]
+    NoGpu(String),
+    #[error("training diverged in epoch {0}: the loss is not a number; lower the learning rate")]
+    Diverged(usize),
+    #[error(transparent)]
+    Candle(#[from] candle_core::Error),
+}
+
+impl Error {
+    fn unusable(file: &str, cause: impl ToString) -> Self {
+        Self::Unusable { file: file.into(), cause: cause.to_string() }
+    }
+}
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A borrowed matrix, row after row.
+#[derive(Clone, Copy)]
+pub struct Rows<'a> {
+    pub values: &'a [f32],
+    pub width: usize,
+}
+
+impl<'a> Rows<'a> {
+    pub fn count(self) -> usize {
+        self.values.len() / self.width
+    }
+
+    pub fn row(self, index: usize) -> &'a [f32] {
+        &self.values[index * self.width..][..self.width]
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = &'a [f32]> {
+        self.values.chunks_exact(self.width)
+    }
+}

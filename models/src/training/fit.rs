@@ -1,0 +1,199 @@
+//! The training loop: epochs, early stopping, and checkpoints that resume to the bit.
+
+use std::collections::{BTreeMap, HashMap};
+
+use bytes::Bytes;
+use candle_core::Tensor;
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use safetensors::SafeTensors;
+use serde::{Deserialize, Serialize};
+
+use super::{Parameters, adam};
+use crate::{Error, Result};
+
+/// What to minimise.
+pub trait Objective {
+    /// One epoch's batches, each a list of examples. Every epoch has the same number.
+    fn batches(&self, rng: &mut ChaCha8Rng) -> Vec<Vec<u32>>;
+
+    /// `noise` seeds this step's dropout.
+    fn loss(&self, batch: &[u32], noise: u32) -> Result<Tensor>;
+
+    /// `None` if there is nothing to validate on.
+    fn validation_loss(&self) -> Result<Option<f32>>;
+}
+
+/// Whoever keeps a run's checkpoints and may stop it.
+pub trait Supervisor {
+    type Error: From<Error>;
+
+    /// An error stops the run, after a checkpoint.
+    fn progress(&self, fraction: f32) -> Result<(), Self::Error>;
+    fn wants_checkpoint(&self) -> bool;
+    fn save_checkpoint(&self, step: u64, state: Vec<u8>) -> Result<(), Self::Error>;
+    fn last_checkpoint(&self) -> Result<Option<Bytes>, Self::Error>;
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Schedule {
+    pub epochs: usize,
+    /// Stop after this many epochs without a better validation loss, and keep the best weights.
+    /// `None` runs every epoch and keeps the last.
+    pub patience: Option<usize>,
+    pub learning_rate: f64,
+    pub weight_decay: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Epoch {
+    pub train_loss: f32,
+    pub val_loss: Option<f32>,
+}
+
+/// All of a run's state but its tensors. Randomness needs none: it follows from the seed and the epoch.
+#[derive(Default, Serialize, Deserialize)]
+struct Position {
+    curve: Vec<Epoch>,
+    steps: u64,
+    /// The losses of the present epoch's batches so far.
+    losses: Vec<f32>,
+    /// The best epoch, and its validation loss.
+    best: Option<(usize, f32)>,
+}
+
+struct Slot {
+    moments: [Tensor; 2],
+    best: Tensor,
+}
+
+struct Run<'a> {
+    parameters: &'a Parameters,
+    position: Position,
+    slots: BTreeMap<&'a str, Slot>,
+}
+
+/// Trains `parameters` in place, and returns the loss curve.
+pub fn fit<S: Supervisor>(
+    parameters: &Parameters,
+    objective: &impl Objective,
+    schedule: Schedule,
+    seed: u64,
+    supervisor: &S,
+) -> Result<Vec<Epoch>, S::Error> {
+    let mut run = Run::new(parameters)?;
+    if let Some(checkpoint) = supervisor.last_checkpoint()? {
+        run.restore(&checkpoint)?;
+    }
+    while !run.is_over(schedule) {
+        let epoch = run.position.curve.len();
+        let mut rng = ChaCha8Rng::seed_from_u64(seed);
+        // Stream 0 drew the initial weights.
+        rng.set_stream(epoch as u64 + 1);
+        let batches: Vec<(Vec<u32>, u32)> =
+            objective.batches(&mut rng).into_iter().map(|batch| (batch, rng.random())).collect();
+        for (batch, noise) in &batches[run.position.losses.len()..] {
+            run.step(&objective.loss(batch, *noise)?, schedule)?;
+            let going_on = supervisor.progress(run.position.steps as f32 / (schedule.epochs * batches.len()) as f32);
+            if going_on.is_err() || supervisor.wants_checkpoint() {
+                supervisor.save_checkpoint(run.position.steps, run.checkpoint()?)?;
+            }
+            going_on?;
+        }
+        run.end_epoch(objective.validation_loss()?, schedule)?;
+    }
+    if run.position.best.is_some() {
+        parameters.variables().try_for_each(|(name, weight)| weight.set(&run.slots[name].best)).map_err(Error::from)?;
+    }
+    Ok(run.position.curve)
+}
+
+impl<'a> Run<'a> {
+    fn new(parameters: &'a Parameters) -> Result<Self> {
+        let mut slots = BTreeMap::new();
+        for (name, weight) in parameters.variables() {
+            let zeros = weight.zeros_like()?;
+            slots.insert(name, Slot { moments: [zeros.clone(), zeros.clone()], best: zeros });
+        }
+        Ok(Self { parameters, position: Position::default(), slots })
+    }
+
+    fn is_over(&self, schedule: Schedule) -> bool {
+        let done = self.position.curve.len();
+        done >= schedule.epochs
+            || self.position.best.zip(schedule.patience).is_some_and(|((best, _), patience)| done > best + patience)
+    }
+
+    fn step(&mut self, loss: &Tensor, schedule: Schedule) -> Result<()> {
+        let value = loss.to_scalar::<f32>()?;
+        if !value.is_finite() {
+            return Err(Error::Diverged(self.position.curve.len() + 1));
+        }
+        let gradients = loss.backward()?;
+        self.position.steps += 1;
+        self.position.losses.push(value);
+        let step = adam::Step {
+            number: self.position.steps,
+            rate: schedule.learning_rate,
+            weight_decay: schedule.weight_decay,
+        };
+        for ((name, weight), slot) in self.parameters.variables().zip(self.slots.values_mut()) {
+            // Some of Candle's operations cut the graph without a word; that must never pass as training.
+            let gradient = gradients.get(weight).ok_or_else(|| Error::unusable(name, "it gets no gradient"))?;
+            step.apply(&self.parameters.backend, weight, gradient, &mut slot.moments)?;
+        }
+        Ok(())
+    }
+
+    fn end_epoch(&mut self, val_loss: Option<f32>, schedule: Schedule) -> Result<()> {
+        let (epoch, losses) = (self.position.curve.len(), std::mem::take(&mut self.position.losses));
+        if val_loss.is_some_and(|loss| !loss.is_finite()) {
+            return Err(Error::Diverged(epoch + 1));
+        }
+        self.position
+            .curve
+            .push(Epoch { train_loss: losses.iter().sum::<f32>() / losses.len().max(1) as f32, val_loss });
+        if let Some(loss) = val_loss
+            .filter(|loss| schedule.patience.is_some() && self.position.best.is_none_or(|(_, best)| *loss < best))
+        {
+            self.position.best = Some((epoch, loss));
+            for ((_, weight), slot) in self.parameters.variables().zip(self.slots.values_mut()) {
+                slot.best = weight.detach().copy()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn checkpoint(&self) -> Result<Vec<u8>> {
+        let tensors = self.parameters.variables().zip(self.slots.values()).flat_map(|((name, weight), slot)| {
+            let parts = [weight.as_tensor(), &slot.moments[0], &slot.moments[1], &slot.best];
+            parts.into_iter().enumerate().map(move |(part, tensor)| (format!("{name}/{part}"), tensor))
+        });
+        let position =
+            HashMap::from([("position".to_string(), serde_json::to_string(&self.position).map_err(unusable)?)]);
+        safetensors::serialize(tensors, Some(position)).map_err(unusable)
+    }
+
+    fn restore(&mut self, checkpoint: &[u8]) -> Result<()> {
+        let (_, header) = SafeTensors::read_metadata(checkpoint).map_err(unusable)?;
+        let position = header
+            .metadata()
+            .as_ref()
+            .and_then(|notes| notes.get("position"))
+            .ok_or_else(|| unusable("it has no position"))?;
+        self.position = serde_json::from_str(position).map_err(unusable)?;
+        let mut tensors = candle_core::safetensors::load_buffer(checkpoint, self.parameters.backend.device())?;
+        for ((name, weight), slot) in self.parameters.variables().zip(self.slots.values_mut()) {
+            let mut part = |part: usize| {
+                tensors.remove(&format!("{name}/{part}")).ok_or_else(|| unusable(format!("it lacks `{name}`")))
+            };
+            weight.set(&part(0)?)?;
+            *slot = Slot { moments: [part(1)?, part(2)?], best: part(3)? };
+        }
+        Ok(())
+    }
+}
+
+fn unusable(cause: impl ToString) -> Error {
+    Error::unusable("checkpoint", cause)
+}

@@ -1,0 +1,162 @@
+//! Differentiable layers: each in plain Candle, and on the kernels with its gradient worked out.
+
+use candle_core::{Result, Tensor};
+
+use super::attach::attach;
+use crate::{
+    Backend,
+    kernels::{self, Epilogue, Isa, Operand, Panels, dot},
+    ops::{self, View},
+};
+
+const NORM_EPSILON: f32 = 1e-5;
+/// Keeps a zero vector's length from being zero.
+const SQUARES_EPSILON: f32 = 1e-20;
+
+/// Which units to drop. The mask is a hash of the seed and the position, the same on every device.
+#[derive(Clone, Copy, Default)]
+pub struct Dropout {
+    pub rate: f32,
+    pub seed: u32,
+}
+
+impl Dropout {
+    #[inline(always)]
+    fn factor(self, position: usize) -> f32 {
+        let mut bits = (position as u32).wrapping_mul(0x9E37_79B9) ^ self.seed;
+        bits = (bits ^ (bits >> 16)).wrapping_mul(0x85EB_CA6B);
+        bits = (bits ^ (bits >> 13)).wrapping_mul(0xC2B2_AE35);
+        if (bits >> 8) as f32 >= self.rate * (1 << 24) as f32 { 1.0 / (1.0 - self.rate) } else { 0.0 }
+    }
+
+    /// `values`, each times its factor, or zero where it is negative.
+    fn rectify(self, mut values: Vec<f32>) -> Vec<f32> {
+        Isa::current().run(
+            #[inline(always)]
+            || {
+                for (position, value) in values.iter_mut().enumerate() {
+                    *value = if *value < 0.0 { 0.0 } else { *value * self.factor(position) };
+                }
+            },
+        );
+        values
+    }
+}
+
+/// `x · weightᵀ + bias`, with `x` as `[batch, inputs]`.
+pub fn linear(backend: &Backend, x: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
+    if let Backend::Plain(_) = backend {
+        let product = x.matmul(&weight.t()?)?;
+        return bias.map_or(Ok(product.clone()), |bias| product.broadcast_add(bias));
+    }
+    let (isa, x_is_trained, has_bias) = (Isa::current(), x.track_op(), bias.is_some());
+    let bias_values = bias.map(View::of).transpose()?;
+    let epilogue = Epilogue { bias: bias_values.as_deref(), ..Epilogue::default() };
+    let y = Operand::from_rows(isa, View::of(x)?.rows())
+        .times_then(&Panels::from_rows(isa, View::of(weight)?.rows()), epilogue);
+    attach([x, weight, bias.unwrap_or(weight)], y, (x.dim(0)?, weight.dim(0)?), move |[x, weight, _], _, gradient| {
+        let gradient = gradient.rows();
+        let of_x = || Operand::from_rows(isa, gradient).times(&Panels::from_columns(isa, weight.rows()));
+        let of_weight =
+            Panels::from_columns(isa, gradient).times_then(&Panels::from_columns(isa, x.rows()), Epilogue::default());
+        let of_bias = || {
+            let mut sums = vec![0.0; gradient.width];
+            gradient.iter().for_each(|row| sums.iter_mut().zip(row).for_each(|(sum, value)| *sum += value));
+            sums
+        };
+        [x_is_trained.then(of_x), Some(of_weight), has_bias.then(of_bias)]
+    })
+}
+
+pub fn layer_norm(backend: &Backend, x: &Tensor, gain: &Tensor, bias: &Tensor) -> Result<Tensor> {
+    if let Backend::Plain(_) = backend {
+        return ops::layer_norm(x, gain, bias, NORM_EPSILON);
+    }
+    let y =
+        kernels::norm::forward(Isa::current(), View::of(x)?.rows(), &View::of(gain)?, &View::of(bias)?, NORM_EPSILON);
+    attach([x, gain, bias], y, x.shape(), |[x, gain, _], _, gradient| {
+        kernels::norm::backward(Isa::current(), x.rows(), &gain, NORM_EPSILON, gradient.rows()).map(Some)
+    })
+}
+
+/// ReLU, then dropout.
+pub fn relu(backend: &Backend, x: &Tensor, dropout: Dropout) -> Result<Tensor> {
+    match backend {
+        Backend::Plain(_) if dropout.rate == 0.0 => x.relu(),
+        Backend::Plain(device) => {
+            x.relu()? * Tensor::from_vec(dropout.rectify(vec![1.0; x.elem_count()]), x.shape(), device)?
+        }
+        Backend::Fused => attach([x; 3], dropout.rectify(View::of(x)?.to_vec()), x.shape(), move |_, y, gradient| {
+            let kept = 1.0 / (1.0 - dropout.rate);
+            [
+                Some(
+                    y.iter()
+                        .zip(&*gradient)
+                        .map(|(y, gradient)| gradient * if *y > 0.0 { kept } else { 0.0 })
+                        .collect(),
+                ),
+                None,
+                None,
+            ]
+        }),
+    }
+}
+
+/// Scales each row to length 1.
+pub fn unit_rows(backend: &Backend, x: &Tensor) -> Result<Tensor> {
+    if let Backend::Plain(_) = backend {
+        return x.broadcast_div(&(x.sqr()?.sum_keepdim(1)? + f64::from(SQUARES_EPSILON))?.sqrt()?);
+    }
+    let (values, mut y, mut factors) = (View::of(x)?, Vec::with_capacity(x.elem_count()), Vec::new());
+    Isa::current().run(
+        #[inline(always)]
+        || {
+            for row in values.rows().iter() {
+                let factor = 1.0 / (dot(row, row) + SQUARES_EPSILON).sqrt();
+                y.extend(row.iter().map(|value| value * factor));
+                factors.push(factor);
+            }
+        },
+    );
+    attach([x; 3], y, x.shape(), move |_, y, gradient| {
+        let mut of_x = Vec::with_capacity(y.len());
+        Isa::current().run(
+            #[inline(always)]
+            || {
+                for ((y, gradient), factor) in y.rows().iter().zip(gradient.rows().iter()).zip(&factors) {
+                    let along = dot(y, gradient);
+                    of_x.extend(y.iter().zip(gradient).map(|(y, gradient)| (gradient - y * along) * factor));
+                }
+            },
+        );
+        [Some(of_x), None, None]
+    })
+}
+
+/// The weighted sum of several matrices. `stacked` is `[parts × batch, width]` and `weights` is `[batch, parts]`.
+pub fn mix(backend: &Backend, stacked: &Tensor, weights: &Tensor) -> Result<Tensor> {
+    let ((batch, parts), width) = (weights.dims2()?, stacked.dim(1)?);
+    if let Backend::Plain(_) = backend {
+        return stacked.reshape((parts, batch, width))?.broadcast_mul(&weights.t()?.unsqueeze(2)?)?.sum(0);
+    }
+    let weight_of = move |row: usize| row % batch * parts + row / batch;
+    let (values, shares, mut y) = (View::of(stacked)?, View::of(weights)?, vec![0.0; batch * width]);
+    for (at, row) in values.rows().iter().enumerate() {
+        let share = shares[weight_of(at)];
+        y[at % batch * width..].iter_mut().zip(row).for_each(|(y, value)| *y += share * value);
+    }
+    attach([stacked, weights, weights], y, (batch, width), move |[stacked, shares, _], _, gradient| {
+        let (mut of_stacked, mut of_weights) = (Vec::with_capacity(stacked.len()), vec![0.0; shares.len()]);
+        Isa::current().run(
+            #[inline(always)]
+            || {
+                for (at, row) in stacked.rows().iter().enumerate() {
+                    let (gradient, share) = (gradient.rows().row(at % batch), shares[weight_of(at)]);
+                    of_stacked.extend(gradient.iter().map(|gradient| gradient * share));
+                    of_weights[weight_of(at)] = dot(row, gradient);
+                }
+            },
+        );
+        [Some(of_stacked), Some(of_weights), None]
+    })
+}

@@ -1,0 +1,64 @@
+//! A model's named weights: drawn from a seed, or read from a saved file.
+
+use std::collections::{BTreeMap, HashMap};
+
+use candle_core::{Tensor, Var};
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+use crate::{Backend, Error, Result};
+
+const FILE: &str = "weights";
+
+enum Source {
+    /// Candle's own CPU generator cannot be seeded.
+    Seeded(Box<ChaCha8Rng>),
+    Saved(HashMap<String, Tensor>),
+}
+
+pub struct Parameters {
+    pub(crate) backend: Backend,
+    source: Source,
+    variables: BTreeMap<String, Var>,
+}
+
+impl Parameters {
+    pub fn seeded(backend: Backend, seed: u64) -> Self {
+        Self { backend, source: Source::Seeded(Box::new(ChaCha8Rng::seed_from_u64(seed))), variables: BTreeMap::new() }
+    }
+
+    /// From a safetensors file.
+    pub fn saved(backend: Backend, file: &[u8]) -> Result<Self> {
+        let tensors = candle_core::safetensors::load_buffer(file, backend.device())
+            .map_err(|error| Error::unusable(FILE, error))?;
+        Ok(Self { backend, source: Source::Saved(tensors), variables: BTreeMap::new() })
+    }
+
+    /// A weight that, unless saved, starts uniformly within `spread` of `centre`.
+    pub(crate) fn get(&mut self, name: String, shape: &[usize], centre: f32, spread: f32) -> Result<Tensor> {
+        let tensor = match &mut self.source {
+            Source::Seeded(rng) => {
+                let values =
+                    (0..shape.iter().product()).map(|_| centre + spread * rng.random_range(-1.0..1.0)).collect();
+                Tensor::from_vec::<_, f32>(values, shape, self.backend.device())?
+            }
+            Source::Saved(tensors) => tensors
+                .remove(&name)
+                .filter(|tensor| tensor.dims() == shape)
+                .ok_or_else(|| Error::unusable(FILE, format!("there is no `{name}` of shape {shape:?}")))?,
+        };
+        let variable = Var::from_tensor(&tensor)?;
+        self.variables.insert(name, variable.clone());
+        Ok(variable.into_inner())
+    }
+
+    /// As a safetensors file.
+    pub fn save(&self) -> Result<Vec<u8>> {
+        let tensors = self.variables.iter().map(|(name, variable)| (name, variable.as_tensor()));
+        safetensors::serialize(tensors, None).map_err(|error| Error::unusable(FILE, error))
+    }
+
+    pub fn variables(&self) -> impl Iterator<Item = (&str, &Var)> {
+        self.variables.iter().map(|(name, variable)| (name.as_str(), variable))
+    }
+}

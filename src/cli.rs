@@ -1,0 +1,153 @@
+//! Commands and flags.
+
+use std::{num::NonZeroUsize, path::PathBuf};
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+/// Runs machine-learning studies on product data, and loses no work when something fails.
+#[derive(Parser)]
+#[command(version)]
+pub struct Cli {
+    /// The folder that keeps inputs, results and checkpoints
+    #[arg(
+        long,
+        global = true,
+        env = "TWINSET_STORE",
+        default_value = ".twinset",
+        visible_alias = "cache-dir",
+        value_name = "DIR"
+    )]
+    pub store: PathBuf,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run a study here, print its table and write its result folder
+    #[command(after_help = "Example:\n  twinset run data/example --seeds 3")]
+    Run(Box<RunArgs>),
+    /// Embed one column of a table, as a .npy matrix with a row for each row
+    #[command(after_help = "Example:\n  twinset embed items.csv --column title --out titles.npy")]
+    Embed(EmbedArgs),
+    /// Work for the store's coordinator. `run` and `embed` start their own workers
+    Worker(WorkerArgs),
+}
+
+#[derive(Args)]
+pub struct RunArgs {
+    /// A study file (TOML) or a data folder
+    #[arg(value_name = "STUDY", required_unless_present = "data_dir")]
+    pub source: Option<PathBuf>,
+    /// Which study to run
+    #[arg(long, default_value = "group-validity", value_name = "NAME")]
+    pub study: String,
+    /// The result folder [default: results/<timestamp>]
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+    /// Any of random, cosine, projection, attention [default: all]
+    #[arg(long, value_delimiter = ',', value_name = "A,B")]
+    pub methods: Option<Vec<String>>,
+    /// The repeats of every method [default: 10]
+    #[arg(long, value_name = "N")]
+    pub seeds: Option<u32>,
+    /// `default`, or `original` for the original study's thresholds and batch
+    #[arg(long, value_name = "NAME")]
+    pub protocol: Option<String>,
+    /// A sentence-transformers model, by hub name or folder [default: sentence-transformers/LaBSE]
+    #[arg(long, value_name = "MODEL")]
+    pub text_model: Option<String>,
+    /// A CLIP or DINOv2 model, by hub name or folder [default: patrickjohncyh/fashion-clip]
+    #[arg(long, value_name = "MODEL")]
+    pub image_model: Option<String>,
+    /// For an ablation: title, description, image, price, market, colour or department
+    #[arg(long, value_delimiter = ',', value_name = "A,B")]
+    pub leave_out: Option<Vec<String>>,
+    /// The sizes of group to score [default: 5 6 7 8 9 10]
+    #[arg(long, value_delimiter = ',', num_args = 1.., value_name = "N")]
+    pub group_sizes: Option<Vec<usize>>,
+    /// Skip the hard and category splits
+    #[arg(long)]
+    pub no_custom: bool,
+    /// Try this many even thresholds [default: as the protocol says]
+    #[arg(long, value_name = "N")]
+    pub n_thresholds: Option<usize>,
+    /// The catalog's folder [default: the study file's]
+    #[arg(long, value_name = "DIR")]
+    pub data_dir: Option<PathBuf>,
+    /// Score the models that an earlier run saved there, without training
+    #[arg(long, value_name = "DIR")]
+    pub model_dir: Option<PathBuf>,
+    #[command(flatten)]
+    pub local: LocalArgs,
+}
+
+#[derive(Args)]
+pub struct EmbedArgs {
+    /// A CSV file with a header
+    pub table: PathBuf,
+    /// The column of texts or, for an image model, of paths relative to the table
+    #[arg(long, value_name = "NAME")]
+    pub column: String,
+    /// A text or image model, by hub name or folder
+    #[arg(long, default_value = "sentence-transformers/LaBSE")]
+    pub model: String,
+    #[arg(long, value_name = "FILE.npy")]
+    pub out: PathBuf,
+    /// The table's encoding
+    #[arg(long, default_value = "utf-8")]
+    pub encoding: String,
+    #[command(flatten)]
+    pub local: LocalArgs,
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct LocalArgs {
+    /// How many worker processes share this machine's cores; 0 leaves the work to `twinset worker`
+    #[arg(long, default_value_t = 1, value_name = "N")]
+    pub local_workers: usize,
+    /// Where models run
+    #[arg(long, value_enum, default_value_t)]
+    pub device: Device,
+}
+
+#[derive(Args)]
+pub struct WorkerArgs {
+    /// How many tasks to run at once [default: one for each core]
+    #[arg(long, value_name = "N")]
+    pub slots: Option<NonZeroUsize>,
+    /// With `cuda`, also take the tasks that need a GPU
+    #[arg(long, value_enum, default_value_t)]
+    pub device: Device,
+    /// The longest that training goes without a checkpoint
+    #[arg(long, env = "TWINSET_CHECKPOINT_SECONDS", default_value_t = 20, value_name = "SECONDS")]
+    pub checkpoint_seconds: u64,
+    /// Stop when standard input closes, as it does when the command that started this worker ends
+    #[arg(long, hide = true)]
+    pub attached: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
+pub enum Device {
+    #[default]
+    Cpu,
+    Cuda,
+}
+
+impl Device {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cpu => "cpu",
+            Self::Cuda => "cuda",
+        }
+    }
+}
+
+impl From<Device> for twinset_common::Resource {
+    fn from(device: Device) -> Self {
+        match device {
+            Device::Cpu => Self::Cpu,
+            Device::Cuda => Self::Gpu,
+        }
+    }
+}

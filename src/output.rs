@@ -1,0 +1,105 @@
+//! Copying results out of the store. Nothing of the user's is replaced, and no half file is left.
+
+use std::{
+    collections::BTreeMap,
+    fs::{self, File},
+    io::Write,
+    path::{Component, Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+use jiff::ZonedDateTime;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use twinset_common::{Artifact, Digest, Store};
+
+const RECORD: &str = "run.json";
+
+/// `results/<timestamp>`, numbered if another run began in the same second.
+pub fn fresh_folder(now: &ZonedDateTime) -> PathBuf {
+    let name = now.strftime("results/%Y-%m-%d_%H-%M-%S").to_string();
+    let numbered = (2..).map(|number| PathBuf::from(format!("{name}_{number}")));
+    std::iter::once(PathBuf::from(&name)).chain(numbered).find(|path| !path.exists()).unwrap_or_default()
+}
+
+/// A scratch folder on the same file system as `out`, so that moving out of it is atomic.
+fn scratch_for(out: &Path) -> Result<TempDir> {
+    let near = if out.is_dir() { out } else { out.parent().context("--out must not be the root folder")? };
+    let made = fs::create_dir_all(near).and_then(|()| tempfile::Builder::new().prefix(".twinset-").tempdir_in(near));
+    made.with_context(|| format!("cannot write to {}", near.display()))
+}
+
+/// The files that an earlier run wrote into `out`, as its record lists them.
+fn earlier_files(out: &Path) -> Option<BTreeMap<PathBuf, Artifact>> {
+    let mut record: Value = serde_json::from_slice(&fs::read(out.join(RECORD)).ok()?).ok()?;
+    serde_json::from_value(record.get_mut("files")?.take()).ok()
+}
+
+/// Fails now if the result could not be written later.
+pub fn check_folder(out: &Path) -> Result<()> {
+    let is_scratch = |entry: fs::DirEntry| entry.file_name().to_string_lossy().starts_with(".twinset");
+    let is_free = !out.exists() || fs::read_dir(out).is_ok_and(|entries| entries.flatten().all(is_scratch));
+    ensure!(
+        is_free || earlier_files(out).is_some(),
+        "{} exists and is not a result folder; give --out a new or empty folder",
+        out.display()
+    );
+    scratch_for(out).map(drop)
+}
+
+pub fn check_file(out: &Path) -> Result<()> {
+    ensure!(!out.is_dir(), "{} is a folder; --out names the .npy file to write", out.display());
+    scratch_for(out).map(drop)
+}
+
+fn write_synced(path: &Path, bytes: &[u8]) -> Result<()> {
+    let write = || {
+        path.parent().map_or(Ok(()), fs::create_dir_all)?;
+        let mut file = File::create(path)?;
+        file.write_all(bytes).and_then(|()| file.sync_data())
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn move_to(from: &Path, to: &Path) -> Result<()> {
+    to.parent()
+        .map_or(Ok(()), fs::create_dir_all)
+        .and_then(|()| fs::rename(from, to))
+        .with_context(|| format!("cannot write {}", to.display()))
+}
+
+pub fn write_file(store: &Store, artifact: Artifact, out: &Path) -> Result<()> {
+    let scratch = scratch_for(out)?;
+    write_synced(&scratch.path().join("file"), &store.blob(artifact.digest)?)?;
+    move_to(&scratch.path().join("file"), out)
+}
+
+/// Writes `files` and `run.json`. An earlier result in `out` is replaced; what the user added stays.
+pub fn write_folder(store: &Store, files: &BTreeMap<String, Artifact>, mut record: Value, out: &Path) -> Result<()> {
+    let scratch = scratch_for(out)?;
+    let staged = scratch.path().join("result");
+    let is_inside = |name: &Path| name.components().all(|part| matches!(part, Component::Normal(_)));
+    for (name, artifact) in files {
+        ensure!(is_inside(name.as_ref()), "the result names a file outside its folder: {name}");
+        write_synced(&staged.join(name), &store.blob(artifact.digest)?)?;
+    }
+    record["files"] = json!(files);
+    write_synced(&staged.join(RECORD), &serde_json::to_vec_pretty(&record)?)?;
+    if !out.exists() {
+        return move_to(&staged, out);
+    }
+    for (name, artifact) in earlier_files(out).unwrap_or_default() {
+        let path = out.join(&name);
+        let is_stale = is_inside(&name) && !staged.join(&name).exists();
+        if is_stale && fs::read(&path).is_ok_and(|bytes| Digest::of(bytes) == artifact.digest) {
+            fs::remove_file(&path).with_context(|| format!("cannot remove {}", path.display()))?;
+            // Folders that this leaves empty go too.
+            path.ancestors().skip(1).take_while(|folder| *folder != out).try_for_each(fs::remove_dir).ok();
+        }
+    }
+    // The record goes first: it marks the folder as a result, which the same command may complete.
+    [RECORD]
+        .into_iter()
+        .chain(files.keys().map(String::as_str))
+        .try_for_each(|name| move_to(&staged.join(name), &out.join(name)))
+}

@@ -1,0 +1,62 @@
+//! What joins a task to the numerical code: its device, its checkpoints, and views of matrices.
+
+use bytes::Bytes;
+use twinset_common::{Failure, Resource, TaskContext};
+use twinset_models::{
+    Backend, Rows,
+    kernels::{Isa, Operand, Panels},
+    training::Supervisor,
+};
+use twinset_toolkit::{neighbours, npy::Matrix};
+
+pub fn backend(context: &dyn TaskContext) -> Result<Backend, Failure> {
+    match context.task().needs {
+        Resource::Cpu => Ok(Backend::Fused),
+        Resource::Gpu => Backend::gpu().map_err(|error| Failure::Transient(error.to_string())),
+    }
+}
+
+pub fn rows(matrix: &Matrix) -> Rows<'_> {
+    Rows { values: &matrix.values, width: matrix.width }
+}
+
+/// For each query, the `k` allowed candidates with the largest dot product.
+pub fn nearest(
+    context: &dyn TaskContext,
+    queries: &Matrix,
+    candidates: &Matrix,
+    k: usize,
+    allowed: impl Fn(usize, usize) -> bool,
+) -> Result<Vec<Vec<u32>>, Failure> {
+    let (isa, width) = (Isa::current(), queries.width);
+    let packed = Panels::from_rows(isa, rows(candidates));
+    let similarities = |block: std::ops::Range<usize>| {
+        context.progress(0.0)?;
+        Ok(Operand::from_rows(isa, Rows { values: &queries.values[block.start * width..block.end * width], width })
+            .times(&packed))
+    };
+    neighbours::nearest((queries.rows(), candidates.rows()), k, similarities, allowed)
+}
+
+/// Lends a task's checkpoints to the training loop.
+pub struct Supervised<'a>(pub &'a dyn TaskContext);
+
+impl Supervisor for Supervised<'_> {
+    type Error = Failure;
+
+    fn progress(&self, fraction: f32) -> Result<(), Failure> {
+        self.0.progress(fraction)
+    }
+
+    fn wants_checkpoint(&self) -> bool {
+        self.0.wants_checkpoint()
+    }
+
+    fn save_checkpoint(&self, step: u64, state: Vec<u8>) -> Result<(), Failure> {
+        self.0.save_checkpoint(step, state)
+    }
+
+    fn last_checkpoint(&self) -> Result<Option<Bytes>, Failure> {
+        self.0.last_checkpoint()
+    }
+}

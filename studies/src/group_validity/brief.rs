@@ -1,0 +1,62 @@
+//! All that planning knows of a study: its settings, and its inputs in the store.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use twinset_common::{Artifact, Failure, Resource};
+
+use super::{
+    data::Modality,
+    names::{GroupSet, Method, Split},
+    settings::Settings,
+};
+use crate::embedding::Embedding;
+
+#[derive(Serialize, Deserialize)]
+pub struct Brief {
+    pub settings: Settings,
+    pub device: Resource,
+    /// The prepared catalog, by the input name that tasks know it by: `ids/train`, `members/groups_5`, …
+    pub inputs: BTreeMap<String, Artifact>,
+    /// The number of listings in each part.
+    pub listings: [usize; 3],
+    /// Every modality in the vectors, those that are left out included.
+    pub modalities: Vec<Modality>,
+    /// One for each model. There are none if the vectors came ready-made.
+    pub embeddings: Vec<Embedding>,
+    /// For each modality, which of `embeddings` makes it.
+    pub embedded_by: Vec<usize>,
+    /// Each method with its seeds; a bootstrapped one has only seed 0.
+    pub methods: Vec<(Method, Vec<u32>)>,
+    pub splits: Vec<Split>,
+    /// The group sets that have no file.
+    pub sampled: Vec<GroupSet>,
+    /// What a reader of the results should know.
+    pub notes: Vec<String>,
+    /// The user's files, by name.
+    pub sources: BTreeMap<String, Artifact>,
+    /// Files of the result folder that need no task.
+    pub exports: BTreeMap<String, Artifact>,
+}
+
+impl Brief {
+    pub fn input(&self, name: &str) -> Result<Artifact, Failure> {
+        self.inputs.get(name).copied().ok_or_else(|| Failure::permanent(format!("the brief lacks `{name}`")))
+    }
+
+    pub fn modalities_in_use(&self) -> Vec<Modality> {
+        self.modalities.iter().filter(|modality| self.settings.uses(&modality.name)).cloned().collect()
+    }
+
+    pub fn samples_hard_groups(&self) -> bool {
+        self.sampled.iter().any(|set| set.split == Split::Hard)
+    }
+
+    pub fn needs_vectors(&self) -> bool {
+        self.samples_hard_groups() || self.methods.iter().any(|(method, _)| *method != Method::Random)
+    }
+
+    pub fn exports_embeddings(&self) -> bool {
+        self.settings.export_embeddings && !self.embeddings.is_empty()
+    }
+}

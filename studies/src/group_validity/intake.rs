@@ -1,0 +1,152 @@
+//! From settings to a brief: deciding what the catalog allows, and copying it into the store.
+
+use std::collections::{BTreeMap, HashSet};
+
+use twinset_common::{Failure, Resource, Store};
+use twinset_toolkit::npy;
+
+use super::{
+    brief::Brief,
+    catalog::{Catalog, Listing},
+    data::{Products, Side},
+    names::{Feature, GroupSet, Method, Part, Split},
+    sampling::Pool,
+    saved::SavedModels,
+    settings::Settings,
+    vectors,
+};
+
+pub fn take_in(mut settings: Settings, device: Resource, store: &Store) -> Result<Brief, Failure> {
+    let saved = settings.model_dir.as_deref().map(SavedModels::find).transpose()?;
+    let methods = choose_methods(&settings, saved.as_ref())?;
+    let sets_of = |split: Split| {
+        let tuning = methods.iter().map(|(method, _)| settings.protocol.tuning(*method, split));
+        tuning.chain([GroupSet::test(split)]).collect::<Vec<_>>()
+    };
+    let mut catalog = Catalog::read(&settings, &settings.splits().into_iter().flat_map(sets_of).collect::<Vec<_>>())?;
+    let products = catalog.products();
+    if saved.is_none() && methods.iter().any(|(method, _)| method.is_trained()) {
+        check_trainable(&products[Part::Train as usize])?;
+    }
+
+    let departments: Vec<Vec<_>> = catalog
+        .listings
+        .iter()
+        .map(|part| part.iter().map(|listing| listing.side.departments.clone()).collect())
+        .collect();
+    let (mut splits, mut sampled, mut notes) = (Vec::new(), Vec::new(), std::mem::take(&mut catalog.notes));
+    for split in settings.splits() {
+        let missing: Vec<GroupSet> =
+            sets_of(split).into_iter().filter(|set| !catalog.groups.contains_key(set)).collect();
+        match missing.iter().find_map(|set| Pool::new(*set, &products, &departments).err()) {
+            Some(reason) => notes.push(format!("Split {split} is skipped: {reason}.")),
+            None => {
+                splits.push(split);
+                sampled.extend(missing);
+            }
+        }
+    }
+    if splits.is_empty() {
+        return Err(Failure::permanent(format!("there is no split to score. {}", notes.join(" "))));
+    }
+    sampled.sort();
+    sampled.dedup();
+
+    let listings = Part::ALL.map(|part| catalog.listings[part as usize].len());
+    settings.fit_to_catalog(listings[0]);
+    settings.methods = Some(methods.iter().map(|(method, _)| *method).collect());
+    let names = catalog.files.iter().map(|path| path.file_name().unwrap_or_default().to_string_lossy().into_owned());
+    let sources = names.zip(store.hash_files(&settings.data_dir, &catalog.files)?).collect();
+    let (inputs, exports, modalities, embeddings, embedded_by) = Default::default();
+    let mut brief = Brief {
+        settings,
+        device,
+        inputs,
+        listings,
+        modalities,
+        embeddings,
+        embedded_by,
+        methods,
+        splits,
+        sampled,
+        notes,
+        sources,
+        exports,
+    };
+    if brief.needs_vectors() {
+        vectors::take_in(&catalog, store, &mut brief)?;
+    }
+    if let Some(saved) = saved {
+        saved.take_in(store, &mut brief)?;
+    }
+    for part in Part::ALL {
+        store_part(&catalog.listings[part as usize], part, store, &mut brief)?;
+        brief.inputs.insert(format!("products/{part}"), store.put_value(&products[part as usize])?);
+        brief.inputs.insert(format!("departments/{part}"), store.put_value(&departments[part as usize])?);
+    }
+    for (set, (members, labels)) in &catalog.groups {
+        brief.inputs.extend([
+            (format!("members/{set}"), store.put_value(members)?),
+            (format!("labels/{set}"), store.put_value(labels)?),
+        ]);
+    }
+    brief.notes.iter().for_each(|note| tracing::info!(target: "notice", "{note}"));
+    Ok(brief)
+}
+
+fn choose_methods(settings: &Settings, saved: Option<&SavedModels>) -> Result<Vec<(Method, Vec<u32>)>, Failure> {
+    let mut methods = Vec::new();
+    for method in settings.methods.as_deref().unwrap_or(&Method::ALL) {
+        let seeds: Vec<u32> = match saved.filter(|_| method.is_trained()) {
+            Some(saved) => saved.seeds(*method).take(settings.seeds as usize).collect(),
+            None => (0..if method.is_bootstrapped() { 1 } else { settings.seeds }).collect(),
+        };
+        if !seeds.is_empty() {
+            methods.push((*method, seeds));
+        } else if settings.methods.is_some() {
+            return Err(Failure::permanent(format!("`model_dir` holds no saved model of the method `{method}`")));
+        }
+    }
+    Ok(methods)
+}
+
+fn check_trainable(products: &Products) -> Result<(), Failure> {
+    let distinct = products.iter().flatten().collect::<HashSet<_>>().len();
+    let lack = match products.iter().flatten().count() {
+        0 => "no train listing has a product in the column `label`",
+        labelled if labelled == distinct => "no product in the train split has two listings",
+        _ if distinct == 1 => "all train listings are of one product",
+        _ => return Ok(()),
+    };
+    Err(Failure::permanent(format!("nothing can be trained: {lack}")))
+}
+
+fn store_part(listings: &[Listing], part: Part, store: &Store, brief: &mut Brief) -> Result<(), Failure> {
+    let texts = |text: fn(&Listing) -> String| listings.iter().map(text).collect::<Vec<_>>();
+    let (ids, settings) = (texts(|listing| listing.id.clone()), &brief.settings);
+    let [price, market, colour, department] = Feature::SIDE.map(|feature| settings.uses(feature));
+    let side = |Listing { side, .. }: &Listing| Side {
+        price: side.price.filter(|_| price),
+        // A price is still normalised within its market when the market itself is left out.
+        market: side.market.clone().filter(|_| market || price),
+        colours: if colour { side.colours.clone() } else { Vec::new() },
+        departments: if department { side.departments.clone() } else { Vec::new() },
+    };
+    let mut inputs = BTreeMap::from([
+        ("ids", store.put_value(&ids)?),
+        ("side", store.put_value(&listings.iter().map(side).collect::<Vec<_>>())?),
+    ]);
+    if part == Part::Test {
+        inputs.insert("titles", store.put_value(&texts(|listing| listing.title.chars().take(300).collect()))?);
+        inputs.insert("markets", store.put_value(&texts(|listing| listing.side.market.clone().unwrap_or_default()))?);
+    }
+    if brief.exports_embeddings() {
+        brief.exports.insert(format!("embeddings/item_ids_{part}.npy"), store.put_blob(npy::write_names(&ids)?)?);
+        if part != Part::Test {
+            let labels = texts(|listing| listing.label.clone().unwrap_or_default());
+            brief.exports.insert(format!("embeddings/labels_{part}.npy"), store.put_blob(npy::write_names(&labels)?)?);
+        }
+    }
+    brief.inputs.extend(inputs.into_iter().map(|(name, artifact)| (format!("{name}/{part}"), artifact)));
+    Ok(())
+}

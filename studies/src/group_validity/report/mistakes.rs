@@ -1,0 +1,91 @@
+//! The groups that the best method got most wrong, with their titles and photos.
+
+use std::collections::HashSet;
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use maud::{Markup, html};
+use twinset_common::{Digest, Failure, TaskContext};
+use twinset_models::encoders::thumbnail;
+
+use super::evidence::Evidence;
+use crate::{
+    embedding::unpack,
+    group_validity::{
+        data,
+        names::{Method, Part},
+        scoring::Scores,
+        vectors::Photos,
+    },
+};
+
+const SHOWN: usize = 6;
+const PHOTO_SIDE: u32 = 176;
+
+struct Mistake {
+    split: usize,
+    group: usize,
+    /// How far the score lies on the wrong side of the threshold.
+    margin: f32,
+    /// Test rows: the twins that were missed, or else the pair that scored highest.
+    pair: [u32; 2],
+}
+
+/// `None` if only `random` ran.
+pub fn worst(context: &dyn TaskContext, evidence: &Evidence) -> Result<Option<Markup>, Failure> {
+    let tuning_f1 = |runs: &[(u32, Scores)]| {
+        runs.iter().flat_map(|(_, run)| &run.splits).map(|split| split.tuning_f1).sum::<f64>() / runs.len() as f64
+    };
+    let informed = evidence.runs.iter().filter(|(method, _)| **method != Method::Random);
+    let Some((method, runs)) = informed.max_by(|a, b| tuning_f1(a.1).total_cmp(&tuning_f1(b.1))) else {
+        return Ok(None);
+    };
+    let ((seed, run), titles): (_, Vec<String>) = (&runs[0], context.read_value("titles/test")?);
+    let photos: Photos = data::read_parts(context, "photos")?.swap_remove(Part::Test as usize);
+    let listing = |row: u32| -> Result<Markup, Failure> {
+        let row = row as usize;
+        let mut photo = None;
+        if let Some((digest, pack)) = photos.get(row).copied().flatten() {
+            let pack = context.read(&format!("packs/{}", pack.digest))?;
+            photo = unpack(&pack)?
+                .into_iter()
+                .find(|bytes| Digest::of(bytes) == digest)
+                .and_then(|bytes| thumbnail(bytes, PHOTO_SIDE));
+        }
+        Ok(html! { div {
+            @if let Some(jpeg) = photo { img alt="The listing's photo" src={ "data:image/jpeg;base64," (BASE64_STANDARD.encode(jpeg)) }; }
+            bdi { (titles[row]) } br;
+            small { "id " (evidence.test_ids()[row]) @if !evidence.markets[row].is_empty() { " · " (evidence.markets[row]) } }
+        } })
+    };
+    Ok(Some(html! {
+        p { "From " code { (method) } ", seed " (seed) ", the method with the best F1 on the groups that set the thresholds." }
+        @for (label, heading) in [(false, "False alarms: different products taken for one"), (true, "Misses: one product, not recognised")] {
+            h3 { (heading) }
+            @let mistakes = ranked(evidence, run, label);
+            @if mistakes.is_empty() { p { "None." } }
+            div.tiles { @for Mistake { split, group, pair, .. } in mistakes {
+                div.card {
+                    @let scores = &run.splits[split];
+                    small { (format!("split {}, group {group}: score {:.3}, threshold {:.3}", evidence.params.splits[split], scores.scores[group], scores.threshold)) }
+                    div.pair { (listing(pair[0])?) (listing(pair[1])?) }
+                }
+            } }
+        }
+    }))
+}
+
+/// The worst among groups with this label, no listing shown twice.
+fn ranked(evidence: &Evidence, run: &Scores, label: bool) -> Vec<Mistake> {
+    let mut mistakes = Vec::new();
+    for (split, (groups, scores)) in evidence.groups.iter().zip(&run.splits).enumerate() {
+        for group in
+            (0..groups.labels.len()).filter(|group| groups.labels[*group] == label && scores.predicts(*group) != label)
+        {
+            let pair = evidence.twins(&groups.members[group]).filter(|_| label).unwrap_or(scores.pairs[group]);
+            mistakes.push(Mistake { split, group, margin: (scores.scores[group] - scores.threshold).abs(), pair });
+        }
+    }
+    mistakes.sort_by(|a, b| b.margin.total_cmp(&a.margin));
+    let mut shown = HashSet::new();
+    mistakes.into_iter().filter(|mistake| mistake.pair.map(|row| shown.insert(row)) == [true; 2]).take(SHOWN).collect()
+}

@@ -1,0 +1,150 @@
+//! Where the listings' vectors come from: ready-made files, or embedding each modality.
+
+use std::collections::HashMap;
+
+use twinset_common::{Artifact, Blocked, Digest, Failure, Planner, Store};
+use twinset_models::encoders::Medium;
+use twinset_toolkit::npy;
+
+use super::{
+    brief::Brief,
+    catalog::{Catalog, Listing},
+    data::Modality,
+    names::{Feature, Part},
+};
+use crate::embedding::{self, Column, Embedding, Model, Row, gather_task};
+
+/// The input `photos/test`: each test listing's photo, and the pack that holds it.
+pub type Photos = Vec<Option<(Digest, Artifact)>>;
+
+pub fn take_in(catalog: &Catalog, store: &Store, brief: &mut Brief) -> Result<(), Failure> {
+    if let Some(ready_made) = &catalog.ready_made {
+        brief.modalities = ready_made.modalities(&brief.settings)?;
+        let unnamed = |feature: &Feature| !brief.settings.uses(*feature) && brief.settings.modalities.is_empty();
+        if let Some(feature) = Feature::MODALITIES.into_iter().find(unnamed) {
+            return Err(Failure::permanent(format!(
+                "to leave `{feature}` out of ready-made embeddings, give each modality's columns under [modalities]"
+            )));
+        }
+        for (part, listings) in Part::ALL.iter().zip(&catalog.listings) {
+            brief
+                .inputs
+                .insert(format!("vectors/{part}"), store.put_blob(npy::write_matrix(&ready_made.aligned(listings))?)?);
+        }
+    } else {
+        pack_rows(catalog, store, brief)?;
+    }
+    if brief.modalities_in_use().is_empty() {
+        return Err(Failure::permanent("there is nothing to embed: every modality is empty or left out"));
+    }
+    if brief.exports_embeddings() {
+        let lines = brief
+            .modalities
+            .iter()
+            .map(|Modality { name, columns, .. }| format!("{name} = [{}, {}]\n", columns.start, columns.end));
+        brief.exports.insert(
+            "embeddings/study.toml".into(),
+            store.put_blob(format!("[modalities]\n{}", lines.collect::<String>()))?,
+        );
+    }
+    Ok(())
+}
+
+fn pack_rows(catalog: &Catalog, store: &Store, brief: &mut Brief) -> Result<(), Failure> {
+    let (settings, listings): (_, Vec<&Listing>) =
+        (brief.settings.clone(), catalog.listings.iter().flatten().collect());
+    let text = |text| Some(Row::Text(text)).filter(|_| !str::is_empty(text));
+    let mut columns = Vec::new();
+    // Hard groups are sampled by title, so that an ablation is scored on the same groups.
+    for feature in Feature::MODALITIES
+        .into_iter()
+        .filter(|feature| settings.uses(*feature) || (*feature == Feature::Title && brief.samples_hard_groups()))
+    {
+        let (medium, rows) = match feature {
+            Feature::Image => {
+                let paths: Vec<_> = listings.iter().map(|listing| listing.image.as_deref()).collect();
+                (Medium::Image, Row::files(store, &settings.data_dir.join("images"), &paths)?)
+            }
+            Feature::Title => (Medium::Text, listings.iter().map(|listing| text(&listing.title)).collect()),
+            _ => (Medium::Text, listings.iter().map(|listing| text(&listing.description)).collect()),
+        };
+        if rows.iter().any(Option::is_some) {
+            columns.push((feature, medium, rows));
+        }
+    }
+    // Both models are found before any rows are copied. The image model goes first: it is the
+    // smaller download, so a wrong name for either shows soon.
+    let mut models = Vec::new();
+    for (medium, name) in [(Medium::Image, &settings.image_model), (Medium::Text, &settings.text_model)] {
+        if columns.iter().any(|(_, needed, _)| *needed == medium) {
+            models.insert(0, Model::take_in(store, name, Some(medium))?);
+        }
+    }
+    for model in models {
+        let columns: Vec<_> = columns.iter().filter(|(_, medium, _)| *medium == model.recipe.medium).collect();
+        let (embedding, homes) = Embedding::take_in(
+            store,
+            model,
+            brief.device,
+            columns.iter().flat_map(|(.., rows)| rows.iter().flatten().copied()),
+        )?;
+        for (feature, _, rows) in columns {
+            let start = brief.modalities.last().map_or(0, |last| last.columns.end);
+            let revision = Some(embedding.model.revision.clone());
+            brief.modalities.push(Modality {
+                name: feature.to_string(),
+                columns: start..start + embedding.model.width,
+                revision,
+            });
+            brief.embedded_by.push(brief.embeddings.len());
+            store_order(*feature, rows, &homes, store, brief)?;
+        }
+        brief.embeddings.push(embedding);
+    }
+    Ok(())
+}
+
+/// Stores which row each listing has, part by part.
+fn store_order(
+    feature: Feature,
+    rows: &[Option<Row>],
+    homes: &HashMap<Digest, Artifact>,
+    store: &Store,
+    brief: &mut Brief,
+) -> Result<(), Failure> {
+    let mut rows = rows.iter().map(|row| row.as_ref().map(Row::digest));
+    for (part, count) in Part::ALL.into_iter().zip(brief.listings) {
+        let order: Vec<Option<Digest>> = rows.by_ref().take(count).collect();
+        brief.inputs.insert(format!("{feature}/{part}"), store.put_value(&order)?);
+        if (feature, part) == (Feature::Image, Part::Test) {
+            let photos: Photos =
+                order.iter().map(|row| homes.get_key_value(row.as_ref()?).map(|(row, pack)| (*row, *pack))).collect();
+            brief.inputs.extend(photos.iter().flatten().map(|(_, pack)| (format!("packs/{}", pack.digest), *pack)));
+            brief.inputs.insert("photos/test".into(), store.put_value(&photos)?);
+        }
+    }
+    Ok(())
+}
+
+/// Plans the embedding, and gives each part's inputs `vectors/<part>` and `unreadable/<part>`.
+pub fn plan(brief: &Brief, planner: &mut Planner, followed_by: u32) -> Result<Vec<(String, Artifact)>, Blocked> {
+    let shards: Vec<_> = brief.embeddings.iter().map(|embedding| embedding.plan(planner, followed_by + 1)).collect();
+    let shards = shards.into_iter().collect::<Result<Vec<_>, _>>()?;
+    let mut tasks = Vec::new();
+    for part in Part::ALL.into_iter().filter(|_| !shards.is_empty()) {
+        let columns = brief.modalities.iter().zip(&brief.embedded_by).map(|(modality, by)| {
+            Ok(Column {
+                rows: brief.input(&format!("{}/{part}", modality.name))?,
+                width: modality.columns.len(),
+                shards: &shards[*by],
+            })
+        });
+        let task = gather_task(&columns.collect::<Result<Vec<_>, Failure>>()?)?;
+        tasks.push(task.shown_as(embedding::STAGE, format!("gather the {part} vectors")).followed_by(followed_by));
+    }
+    let gathered = planner.need_all(tasks)?;
+    let outputs = Part::ALL.iter().zip(&gathered).flat_map(|(part, manifest)| {
+        manifest.outputs.iter().map(move |(name, artifact)| (format!("{name}/{part}"), *artifact))
+    });
+    Ok(outputs.collect())
+}

@@ -1,0 +1,12 @@
+//! The studies. A new one is a module here and a line in [`STUDIES`].
+
+mod compute;
+mod embed;
+mod embedding;
+mod group_validity;
+
+pub use embedding::folder_or_hub_name;
+use twinset_common::Studies;
+pub use twinset_models::{cpu_name, gpu_name};
+
+pub const STUDIES: Studies = Studies(&[&group_validity::GroupValidity, &embed::Embed]);

@@ -1,0 +1,48 @@
+//! What studies share: reading users' files, metrics, neighbours, and the makings of a report.
+
+pub mod bootstrap;
+pub mod cells;
+pub mod chart;
+pub mod export;
+pub mod metrics;
+pub mod neighbours;
+pub mod npy;
+pub mod page;
+pub mod price;
+pub mod settings;
+mod table;
+
+use std::path::{Path, PathBuf};
+
+pub use table::Table;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{}: {cause}", path.display())]
+    File { path: PathBuf, cause: String },
+    #[error("in a flag: {0}")]
+    Flag(String),
+    #[error("cannot write {what}: {cause}")]
+    Output { what: &'static str, cause: String },
+}
+
+impl Error {
+    /// A fault in one of the user's files.
+    pub fn file(path: &Path, cause: impl ToString) -> Self {
+        Self::File { path: path.into(), cause: cause.to_string() }
+    }
+
+    fn output<E: ToString>(what: &'static str) -> impl Fn(E) -> Self {
+        move |cause| Self::Output { what, cause: cause.to_string() }
+    }
+}
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// "; did you mean …?" if one of the names is close to `wrong`, else nothing.
+pub fn suggestion<'a>(wrong: &str, names: impl IntoIterator<Item = &'a str>) -> String {
+    let scored =
+        names.into_iter().map(|name| (strsim::jaro_winkler(&wrong.to_lowercase(), &name.to_lowercase()), name));
+    let nearest = scored.filter(|(likeness, _)| *likeness > 0.75).max_by(|a, b| a.0.total_cmp(&b.0));
+    nearest.map_or_else(String::new, |(_, name)| format!("; did you mean `{name}`?"))
+}

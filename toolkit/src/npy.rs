@@ -1,0 +1,102 @@
+//! NumPy's `.npy` files.
+
+use std::io;
+
+use npyz::{DType, NpyFile, Order, TypeChar, WriteOptions, WriterBuilder};
+
+/// Row after row.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Matrix {
+    pub values: Vec<f32>,
+    pub width: usize,
+}
+
+impl Matrix {
+    pub fn rows(&self) -> usize {
+        self.values.len() / self.width
+    }
+
+    pub fn row(&self, index: usize) -> &[f32] {
+        &self.values[index * self.width..][..self.width]
+    }
+}
+
+/// The file, with its elements' kind and size. `advice` says how to save an array that can be read.
+fn open<'a>(bytes: &'a [u8], dimensions: usize, advice: &str) -> io::Result<(NpyFile<&'a [u8]>, TypeChar, u64)> {
+    let file = NpyFile::new(bytes)?;
+    let (DType::Plain(kind), false) = (file.dtype(), file.uses_pickled_array()) else {
+        return Err(io::Error::other(format!("it holds Python objects or records; {advice}")));
+    };
+    if file.shape().len() != dimensions || file.shape()[1..].contains(&0) {
+        return Err(io::Error::other(format!(
+            "its shape is {:?}, and it must have {dimensions} dimension(s)",
+            file.shape()
+        )));
+    }
+    if file.len() > bytes.len() as u64 {
+        return Err(io::Error::other("it is cut off"));
+    }
+    Ok((file, kind.type_char(), kind.num_bytes().unwrap_or(0) as u64))
+}
+
+/// Reads finite floats of any precision, byte order and layout.
+pub fn read_matrix(bytes: &[u8]) -> io::Result<Matrix> {
+    let advice = "save it with `np.save(path, np.asarray(vectors, np.float32))`";
+    let (file, kind, size) = open(bytes, 2, advice)?;
+    let (rows, width, order) = (file.shape()[0] as usize, file.shape()[1] as usize, file.order());
+    let mut values: Vec<f32> = match (kind, size) {
+        (TypeChar::Float, 2) => file.into_vec::<half::f16>()?.into_iter().map(f32::from).collect(),
+        (TypeChar::Float, 4) => file.into_vec()?,
+        (TypeChar::Float, 8) => file.into_vec::<f64>()?.into_iter().map(|value| value as f32).collect(),
+        _ => return Err(io::Error::other(format!("it does not hold floats; {advice}"))),
+    };
+    if order == Order::Fortran {
+        values = (0..values.len()).map(|at| values[at % width * rows + at / width]).collect();
+    }
+    match values.iter().position(|value| !value.is_finite()) {
+        Some(at) => Err(io::Error::other(format!(
+            "row {} holds NaN or infinity; write zeros for a missing vector (`np.nan_to_num`)",
+            at / width
+        ))),
+        None => Ok(Matrix { values, width }),
+    }
+}
+
+/// Reads ids or labels, saved as integers or as strings.
+pub fn read_names(bytes: &[u8]) -> io::Result<Vec<String>> {
+    fn shown<T: npyz::Deserialize + ToString>(file: NpyFile<&[u8]>) -> io::Result<Vec<String>> {
+        Ok(file.into_vec::<T>()?.iter().map(T::to_string).collect())
+    }
+    let advice = "save it with `np.save(path, np.asarray(ids, str))`";
+    match open(bytes, 1, advice)? {
+        (file, TypeChar::UnicodeStr | TypeChar::ByteStr, _) => file.into_vec(),
+        (file, TypeChar::Int, 2) => shown::<i16>(file),
+        (file, TypeChar::Int, 4) => shown::<i32>(file),
+        (file, TypeChar::Int, 8) => shown::<i64>(file),
+        (file, TypeChar::Uint, 4) => shown::<u32>(file),
+        (file, TypeChar::Uint, 8) => shown::<u64>(file),
+        _ => Err(io::Error::other(format!("it holds neither integers nor strings; {advice}"))),
+    }
+}
+
+pub fn write_matrix(matrix: &Matrix) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(size_of_val(&matrix.values[..]) + 128);
+    let mut writer = WriteOptions::new()
+        .default_dtype()
+        .shape(&[matrix.rows() as u64, matrix.width as u64])
+        .writer(&mut bytes)
+        .begin_nd()?;
+    writer.extend(matrix.values.iter().copied())?;
+    writer.finish().map(|()| bytes)
+}
+
+/// As fixed-width strings, which NumPy loads without pickle.
+pub fn write_names(names: &[String]) -> io::Result<Vec<u8>> {
+    let longest = names.iter().map(|name| name.chars().count()).max().unwrap_or(0).max(1);
+    let dtype = DType::Plain(format!("<U{longest}").parse().map_err(io::Error::other)?);
+    let mut bytes = Vec::new();
+    let mut writer =
+        WriteOptions::<str>::new().dtype(dtype).shape(&[names.len() as u64]).writer(&mut bytes).begin_nd()?;
+    names.iter().try_for_each(|name| writer.push(name))?;
+    writer.finish().map(|()| bytes)
+}

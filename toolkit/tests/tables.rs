@@ -1,0 +1,53 @@
+//! Reading tables.
+
+use twinset_toolkit::Table;
+
+fn read(bytes: impl AsRef<[u8]>, encoding: &str) -> Result<Table, String> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, bytes).unwrap();
+    Table::read(file.path(), encoding, "itemId").map_err(|error| error.to_string())
+}
+
+#[test]
+fn usual_ways_of_saving_give_the_same_cells() {
+    let clean = "itemId,title\n007,\"Žula, 55\"\"\nwide\"\nNA,\n";
+    let utf16: Vec<u8> = format!("\u{FEFF}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for bytes in [
+        clean.as_bytes(),
+        &utf16,
+        "\u{FEFF}itemId;title\r\n007;\"Žula, 55\"\"\nwide\"\r\nNA;\r\n".as_bytes(),
+        "Export of May\n\n Item ID \tTITLE\n\n007\t\"Žula, 55\"\"\nwide\"\n\t\nNA\t".as_bytes(),
+        ",itemId,title\n0,007,\"Žula, 55\"\"\nwide\"\n1,NA,\n,,\n".as_bytes(),
+    ] {
+        let table = read(bytes, "utf-8").unwrap();
+        assert_eq!(table.require("itemId").unwrap(), ["007", "NA"]);
+        assert_eq!(table.require("title").unwrap(), ["Žula, 55\"\nwide", ""]);
+    }
+}
+
+#[test]
+fn one_column_keeps_its_empty_cells_and_its_commas() {
+    assert_eq!(read("itemId\na\n\"\"\n\n\"b,c\"\n", "utf-8").unwrap().require("itemId").unwrap(), ["a", "", "b,c"]);
+    assert_eq!(read("itemId\n", "utf-8").unwrap().rows(), 0);
+}
+
+#[test]
+fn faults_are_named() {
+    for (bytes, cause) in [
+        (&b"itemId,title\n1,a\n2,caf\xe9\n"[..], "line 3 is not UTF-8"),
+        (b"itemId,title\n1,a\n2,b,c\n", "line 3 has 3 cells"),
+        (b"itemId,title,Title\n1,a,b\n", "two columns are named `Title`"),
+        (b"itmId,title\n1,a\n", "did you mean `itmId`?"),
+        (b"", "the file is empty"),
+    ] {
+        let error = read(bytes, "utf-8").err().unwrap();
+        assert!(error.contains(cause), "{error}");
+    }
+    assert_eq!(read(b"itemId\ncaf\xe9\n", "latin-1").unwrap().require("itemId").unwrap(), ["café"]);
+}
+
+#[test]
+fn an_unquoted_inch_mark_is_text() {
+    let table = read("itemId,title\n1,TV 55\" wide\n2,plain\n3,TV 40\"\n4,one 9\"\n5,last\n", "utf-8").unwrap();
+    assert_eq!(table.require("title").unwrap(), ["TV 55\" wide", "plain", "TV 40\"", "one 9\"", "last"]);
+}

@@ -1,0 +1,154 @@
+//! One attempt at one job, from its inputs to its commit.
+
+use std::{
+    collections::BTreeMap,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed},
+    },
+    time::Instant,
+};
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use twinset_common::{Artifact, Digest, Failure, Job, Manifest, Resource, Shared, Store, Studies, Task, TaskContext};
+use uuid::Uuid;
+
+use crate::{Config, cache::Cache};
+
+/// What all of a worker's attempts share.
+pub struct Workshop {
+    pub store: Store,
+    pub studies: Studies,
+    pub config: Config,
+    pub cache: Cache,
+}
+
+/// What passes between a task's thread and the link, with no lock that could delay a heartbeat.
+#[derive(Default)]
+pub struct Signals {
+    stopping: AtomicBool,
+    ticks: AtomicU64,
+    fraction_bits: AtomicU32,
+    checkpoints: AtomicU64,
+}
+
+impl Signals {
+    pub fn stop(&self) {
+        self.stopping.store(true, Relaxed);
+    }
+
+    /// Ticks, the fraction done, and checkpoints saved.
+    pub fn progress(&self) -> (u64, f32, u64) {
+        (self.ticks.load(Relaxed), f32::from_bits(self.fraction_bits.load(Relaxed)), self.checkpoints.load(Relaxed))
+    }
+}
+
+pub struct Attempt {
+    workshop: Arc<Workshop>,
+    id: Uuid,
+    job: Job,
+    task: Task,
+    signals: Arc<Signals>,
+    outputs: Mutex<BTreeMap<String, Artifact>>,
+    saved_at: Mutex<Instant>,
+    uses_checkpoints: AtomicBool,
+}
+
+impl Attempt {
+    pub fn new(workshop: Arc<Workshop>, job: Job, task: Task, signals: Arc<Signals>) -> Self {
+        let (outputs, saved_at) = (Mutex::default(), Mutex::new(Instant::now()));
+        Self { workshop, id: Uuid::new_v4(), job, task, signals, outputs, saved_at, uses_checkpoints: false.into() }
+    }
+
+    pub fn run(self) -> Result<Manifest, Failure> {
+        let result = catch_unwind(AssertUnwindSafe(|| self.compute_and_commit())).unwrap_or_else(|panic| {
+            let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+            Err(Failure::permanent(format!("a bug in Twinset: {}", message.unwrap_or("a panic"))))
+        });
+        match &result {
+            Ok(manifest) => tracing::info!(seconds = manifest.seconds, "committed"),
+            Err(failure @ Failure::StoreAway(_)) => tracing::warn!("{failure}"),
+            Err(failure) => tracing::info!("{failure}"),
+        }
+        result
+    }
+
+    fn compute_and_commit(&self) -> Result<Manifest, Failure> {
+        let Workshop { store, studies, config, .. } = &*self.workshop;
+        // An earlier attempt may have committed and died before it could say so.
+        if let Some(manifest) = store.manifest(self.job)? {
+            return Ok(manifest);
+        }
+        let start = Instant::now();
+        let summary = studies.named(&self.task.hints.study)?.run(self)?;
+        let device = config.gpu.as_ref().filter(|_| self.task.needs == Resource::Gpu).unwrap_or(&config.cpu).clone();
+        let seconds = start.elapsed().as_millis() as f64 / 1e3;
+        let winner =
+            store.commit(self.job, &Manifest { outputs: self.outputs.lock().clone(), summary, device, seconds })?;
+        if self.uses_checkpoints.load(Relaxed) {
+            // Leftovers would only take space, so a failure here must not undo the commit.
+            store.clear_checkpoints(self.job.key).ok();
+        }
+        Ok(winner)
+    }
+
+    fn tick(&self) {
+        self.signals.ticks.fetch_add(1, Relaxed);
+    }
+}
+
+impl TaskContext for Attempt {
+    fn task(&self) -> &Task {
+        &self.task
+    }
+
+    fn read(&self, input: &str) -> Result<Bytes, Failure> {
+        let artifact = self
+            .task
+            .inputs
+            .get(input)
+            .ok_or_else(|| Failure::permanent(format!("the task has no input `{input}`")))?;
+        self.tick();
+        Ok(self.workshop.store.blob(artifact.digest)?)
+    }
+
+    fn write(&self, output: &str, bytes: Vec<u8>) -> Result<(), Failure> {
+        let artifact = self.workshop.store.put_blob(bytes)?;
+        self.outputs.lock().insert(output.into(), artifact);
+        self.tick();
+        Ok(())
+    }
+
+    fn progress(&self, fraction: f32) -> Result<(), Failure> {
+        self.tick();
+        self.signals.fraction_bits.store(fraction.to_bits(), Relaxed);
+        if self.signals.stopping.load(Relaxed) { Err(Failure::Released) } else { Ok(()) }
+    }
+
+    fn wants_checkpoint(&self) -> bool {
+        self.saved_at.lock().elapsed() >= self.workshop.config.checkpoint_every
+    }
+
+    fn save_checkpoint(&self, step: u64, state: Vec<u8>) -> Result<(), Failure> {
+        self.uses_checkpoints.store(true, Relaxed);
+        self.workshop.store.save_checkpoint(self.job.key, self.id, step, &state)?;
+        *self.saved_at.lock() = Instant::now();
+        self.signals.checkpoints.fetch_add(1, Relaxed);
+        Ok(())
+    }
+
+    fn last_checkpoint(&self) -> Result<Option<Bytes>, Failure> {
+        let found = self.workshop.store.last_checkpoint(self.job.key)?;
+        if found.is_some() {
+            self.uses_checkpoints.store(true, Relaxed);
+            tracing::info!("going on from a checkpoint");
+        }
+        Ok(found)
+    }
+
+    fn shared(&self, key: Digest, load: &dyn Fn() -> Result<Shared, Failure>) -> Result<Shared, Failure> {
+        self.workshop.cache.get_or_load(key, load)
+    }
+}
