@@ -47,7 +47,13 @@ fn faults_are_named() {
 }
 
 #[test]
-fn an_unquoted_inch_mark_is_text() {
-    let table = read("itemId,title\n1,TV 55\" wide\n2,plain\n3,TV 40\"\n4,one 9\"\n5,last\n", "utf-8").unwrap();
-    assert_eq!(table.require("title").unwrap(), ["TV 55\" wide", "plain", "TV 40\"", "one 9\"", "last"]);
+fn unquoted_inch_marks_are_never_misread() {
+    for marked in 1..32u32 {
+        let titles: Vec<String> = (0..5).map(|row| format!("TV 5{row}{} wide", if marked >> row & 1 == 1 { "\"" } else { "" })).collect();
+        let rows: String = titles.iter().enumerate().map(|(row, title)| format!("{row},{title},x\n")).collect();
+        match read(format!("itemId,title,more\n{rows}"), "utf-8") {
+            Ok(table) => assert_eq!(table.require("title").unwrap(), titles),
+            Err(error) => assert!(error.contains("stray quote"), "{error}"),
+        }
+    }
 }

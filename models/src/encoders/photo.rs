@@ -134,14 +134,16 @@ impl Preprocessing {
             let (scale, start) = (source[axis] / resized[axis], ((resized[axis] - side) / 2.0).floor());
             (start * scale, (side * scale).min(source[axis] - start * scale))
         });
-        let options =
-            ResizeOptions::new().resize_alg(ResizeAlg::Convolution(self.filter)).crop(left, top, width, height);
-        let mut crop = TypedImage::new(self.side as u32, self.side as u32);
-        Resizer::new().resize_typed(
-            &TypedImageRef::<U8x3>::from_buffer(image.width(), image.height(), image)?,
-            &mut crop,
-            &options,
-        )?;
+        // Across first and then down, rounding to bytes in between, exactly as Pillow does it: DINOv2
+        // notices the other order. The first pass keeps only the rows that the second can reach.
+        let reach = (2.0 * height / side).max(2.0) + 1.0;
+        let (first, last) = ((top - reach).floor().max(0.0), (top + height + reach).ceil().min(source[1]));
+        let options = ResizeOptions::new().resize_alg(ResizeAlg::Convolution(self.filter));
+        let whole = TypedImageRef::<U8x3>::from_buffer(image.width(), image.height(), image)?;
+        let mut band = TypedImage::<U8x3>::new(self.side as u32, (last - first) as u32);
+        let (mut crop, mut resizer) = (TypedImage::new(self.side as u32, self.side as u32), Resizer::new());
+        resizer.resize_typed(&whole, &mut band, &options.crop(left, first, width, last - first))?;
+        resizer.resize_typed(&band, &mut crop, &options.crop(0.0, top - first, side, height.min(last - top)))?;
         Ok(crop)
     }
 }
