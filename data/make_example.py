@@ -104,7 +104,9 @@ def main() -> None:
     (FOLDER / "images").mkdir(parents=True, exist_ok=True)
     with open(FOLDER / "items.csv", "w", encoding="utf-8", newline="") as file:
         table = csv.writer(file, lineterminator="\n")
-        table.writerow(["itemId", "title", "description", "price", "geo", "colorTagIdsString", "departmentIds", "label"])
+        table.writerow(
+            ["itemId", "title", "description", "price", "geo", "colorTagIdsString", "departmentIds", "label"]
+        )
         for item, label in enumerate(labels, 1001):
             product, euros = list(products.items())[label]
             table.writerow([item, *listing(product, euros, rng), label])

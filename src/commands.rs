@@ -1,9 +1,12 @@
 //! What each command does.
 
 use std::{
+    env,
     io::Write,
     num::NonZeroUsize,
+    os::unix::process::CommandExt,
     path::{Path, PathBuf, absolute},
+    process,
     time::Duration,
 };
 
@@ -21,6 +24,9 @@ use crate::{
 };
 
 pub fn execute(Cli { store, command }: Cli) -> Result<()> {
+    if let Command::Worker(_) = command {
+        tune_libraries()?;
+    }
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     let result = match command {
         Command::Run(args) => run(*args, &store, &runtime),
@@ -30,6 +36,18 @@ pub fn execute(Cli { store, command }: Cli) -> Result<()> {
     // A read of standard input cannot be cancelled, so do not wait for it.
     runtime.shutdown_background();
     result
+}
+
+/// Starts this process again with the settings that its libraries read only from the environment.
+fn tune_libraries() -> Result<()> {
+    // Candle's element-wise threads spin while they wait, on cores that other tasks need; and the
+    // allocator would hand back memory that the next layer asks for again.
+    let tuning = [("CANDLE_NUM_THREADS", "1"), ("MIMALLOC_PURGE_DELAY", "10000")];
+    let unset: Vec<_> = tuning.into_iter().filter(|(name, _)| env::var_os(name).is_none()).collect();
+    if unset.is_empty() {
+        return Ok(());
+    }
+    Err(process::Command::new(env::current_exe()?).args(env::args_os().skip(1)).envs(unset).exec().into())
 }
 
 /// A model named in a flag is relative to the working folder, not to the study file.
@@ -85,7 +103,7 @@ fn embed(args: EmbedArgs, store: &Path, runtime: &Runtime) -> Result<()> {
 
 fn work(args: WorkerArgs, store: &Path, runtime: &Runtime) -> Result<()> {
     let config = twinset_worker::Config {
-        name: format!("pid {}", std::process::id()),
+        name: format!("pid {}", process::id()),
         slots: args.slots.or(std::thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get),
         cpu: cpu_name(),
         gpu: (args.device == Device::Cuda).then(gpu_name).transpose()?,

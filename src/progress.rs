@@ -30,7 +30,7 @@ impl Write for AboveBars {
 
 /// Warnings and notices by default; `TWINSET_LOG=info` or `debug` gives more, with times.
 pub fn start_logging() {
-    let logger = tracing_subscriber::fmt().with_writer(|| AboveBars);
+    let logger = tracing_subscriber::fmt().with_ansi(false).with_writer(|| AboveBars);
     match EnvFilter::try_from_env("TWINSET_LOG") {
         Ok(filter) => logger.with_env_filter(filter).init(),
         Err(_) => logger

@@ -87,9 +87,9 @@ impl<'a> Session<'a> {
         let taking_in = self.runtime.spawn_blocking(move || study.take_in(&request, &store));
         let brief = self.wait_for(taking_in)??.map_err(anyhow::Error::msg)?;
         let id = self.store.submit(&Submission { study: study.name().into(), brief })?;
-        let mut damaged = None;
+        let (mut damaged, mut progress) = (Vec::new(), Progress::default());
         for _ in 0..=REPAIRS {
-            let Outcome { merged, failures } = self.watch(id, damaged)?;
+            let Outcome { merged, failures } = self.watch(id, &damaged, &mut progress)?;
             if merged.is_empty() {
                 bail!("the study failed:\n  {}", failures.join("\n  "));
             }
@@ -97,8 +97,13 @@ impl<'a> Session<'a> {
             let Err(error) = copy_out(&self.store, &merged) else {
                 return Ok(Finished { table: merged.table, failures });
             };
-            let Some(StoreError::Damaged(digest)) = error.downcast_ref() else { return Err(error) };
-            damaged = Some(*digest);
+            let Some(StoreError::Damaged(_)) = error.downcast_ref() else { return Err(error) };
+            damaged = merged
+                .files
+                .values()
+                .map(|file| file.digest)
+                .filter(|digest| self.store.blob(*digest).is_err())
+                .collect();
         }
         Err(anyhow!("a result in the store is damaged and could not be made again; run the same command once more"))
     }
@@ -122,8 +127,8 @@ impl<'a> Session<'a> {
     }
 
     /// Follows the study from one coordinator to the next until it has an outcome.
-    fn watch(&mut self, id: StudyId, damaged: Option<Digest>) -> Result<Outcome> {
-        let (mut succession, mut progress, mut told) = (Succession::default(), Progress::default(), false);
+    fn watch(&mut self, id: StudyId, damaged: &[Digest], progress: &mut Progress) -> Result<Outcome> {
+        let (mut succession, mut told) = (Succession::default(), false);
         let request =
             WatchRequest { study_id: id.to_string(), damaged: damaged.iter().map(Digest::to_string).collect() };
         loop {
@@ -131,7 +136,7 @@ impl<'a> Session<'a> {
                 if self.workers.is_none() && self.local.local_workers > 0 {
                     self.workers = Some(LocalWorkers::start(&self.folder, self.local, self.runtime.handle())?);
                 }
-                if let Some(outcome) = self.wait_for(follow(&owner, request.clone(), &mut progress))? {
+                if let Some(outcome) = self.wait_for(follow(&owner, request.clone(), progress))? {
                     return Ok(outcome);
                 }
                 if !std::mem::replace(&mut told, true) {

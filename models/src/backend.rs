@@ -22,7 +22,9 @@ impl Backend {
         if !cfg!(feature = "cuda") {
             return Err(Error::NoGpu("this build has no CUDA support; build with `--features cuda`".into()));
         }
-        Device::new_cuda(0).map(Self::Plain).map_err(|error| Error::NoGpu(error.to_string()))
+        // A stream of its own: threads that share a model then share its order of work, and separate
+        // trainings overlap. Candle's default, a stream for each thread, would give neither.
+        Device::new_cuda_with_stream(0).map(Self::Plain).map_err(|error| Error::NoGpu(error.to_string()))
     }
 
     pub(crate) fn device(&self) -> &Device {

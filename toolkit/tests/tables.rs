@@ -49,7 +49,8 @@ fn faults_are_named() {
 #[test]
 fn unquoted_inch_marks_are_never_misread() {
     for marked in 1..32u32 {
-        let titles: Vec<String> = (0..5).map(|row| format!("TV 5{row}{} wide", if marked >> row & 1 == 1 { "\"" } else { "" })).collect();
+        let titles: Vec<String> =
+            (0..5).map(|row| format!("TV 5{row}{} wide", if marked >> row & 1 == 1 { "\"" } else { "" })).collect();
         let rows: String = titles.iter().enumerate().map(|(row, title)| format!("{row},{title},x\n")).collect();
         match read(format!("itemId,title,more\n{rows}"), "utf-8") {
             Ok(table) => assert_eq!(table.require("title").unwrap(), titles),

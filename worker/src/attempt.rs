@@ -81,6 +81,7 @@ impl Attempt {
         if let Some(manifest) = store.manifest(self.job)? {
             return Ok(manifest);
         }
+        tracing::info!("started");
         let start = Instant::now();
         let summary = studies.named(&self.task.hints.study)?.run(self)?;
         let device = config.gpu.as_ref().filter(|_| self.task.needs == Resource::Gpu).unwrap_or(&config.cpu).clone();

@@ -131,7 +131,7 @@ impl Default for EncoderSettings {
             output: 192,
             dropout: 0.2,
             layer_norm: true,
-            temperature: 0.07,
+            temperature: 0.1,
             epochs: 60,
             weight_decay: 0.01,
             batch_size: None,
@@ -162,8 +162,8 @@ impl Default for PairSettings {
             random: 5,
             hidden: 256,
             dropout: 0.2,
-            epochs: 5,
-            patience: 0,
+            epochs: 20,
+            patience: 2,
             batch_size: 1024,
             learning_rate: 1e-3,
             weight_decay: 0.01,
@@ -264,7 +264,7 @@ impl Settings {
 
     /// Fills in the batch size, rate and patience that were left open, so that `run.json` shows them.
     pub fn fit_to_catalog(&mut self, train_listings: usize) {
-        // At least sixteen steps an epoch, up to the original's batch.
+        // The batch grows with the catalog, at 16 to 32 steps an epoch, up to the original's.
         let fitted = (((train_listings / 32).next_power_of_two()).clamp(1024, 16_384), 1e-3, 5);
         let projection = if self.protocol == Protocol::Original { (16_384, 1e-4, 0) } else { fitted };
         for (encoder, (batch_size, learning_rate, patience)) in

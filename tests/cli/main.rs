@@ -1,0 +1,11 @@
+//! The `twinset` binary, driven as a user drives it, on the example catalog and tiny random models.
+
+mod embed;
+mod errors;
+mod faults;
+mod inputs;
+mod leaks;
+mod network;
+mod results;
+mod reuse;
+mod rig;

@@ -1,0 +1,215 @@
+//! A scratch copy of the example catalog, and ways to run the binary on it and read what it wrote.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    fs,
+    path::{Path, PathBuf},
+    process::{Child, Command, Output, Stdio},
+    time::{Duration, Instant},
+};
+
+use serde_json::Value;
+
+pub const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
+pub const SMALL: &str = "
+[sampling]
+test_groups = 200
+tuning_groups = 150
+[projection]
+hidden = 32
+output = 16
+epochs = 8
+batch_size = 64
+[pairs]
+hidden = 16
+epochs = 2
+[attention]
+hidden = 32
+output = 16
+batch_size = 64
+";
+
+pub type Row = HashMap<String, String>;
+
+pub struct Rig(tempfile::TempDir);
+
+pub fn model(name: &str) -> String {
+    format!("{REPOSITORY}/models/tests/fixtures/{name}")
+}
+
+impl Rig {
+    pub fn new() -> Self {
+        let rig = Self(tempfile::Builder::new().prefix("twinset tëst ").tempdir().unwrap());
+        copy(&Path::new(REPOSITORY).join("data/example"), &rig.path("catalog"));
+        rig.settings("", "epochs = 8");
+        rig
+    }
+
+    /// Rewrites the study file. `attention` goes at the end, in that method's table.
+    pub fn settings(&self, top: &str, attention: &str) {
+        let models = format!("text_model = '{}'\nimage_model = '{}'", model("bert"), model("clip"));
+        self.write(
+            "catalog/study.toml",
+            format!("{models}\nseeds = 2\ngroup_sizes = [5, 8]\n{top}\n{SMALL}{attention}\n"),
+        );
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap_or_else(|error| panic!("{name}: {error}"))
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), content).unwrap();
+    }
+
+    pub fn table(&self, name: &str) -> Vec<Row> {
+        csv::Reader::from_reader(self.read(name).as_bytes()).deserialize().map(Result::unwrap).collect()
+    }
+
+    /// Rewrites a table's rows, which `edit` gets without the header.
+    pub fn edit(&self, name: &str, edit: impl FnOnce(&mut Vec<Vec<String>>)) {
+        let text = self.read(name);
+        let mut reader = csv::Reader::from_reader(text.as_bytes());
+        let (mut rows, mut writer) =
+            (reader.deserialize().map(Result::unwrap).collect(), csv::Writer::from_path(self.path(name)).unwrap());
+        edit(&mut rows);
+        writer.write_record(reader.headers().unwrap()).unwrap();
+        rows.iter().for_each(|row| writer.write_record(row).unwrap());
+    }
+
+    /// Turns `items.csv` into the three split files, and adds the groups that a run sampled.
+    pub fn with_split_files_and_groups(self) -> Self {
+        let items = self.read("catalog/items.csv");
+        for (part, remainders) in [("train", &[0, 1, 2][..]), ("val", &[3]), ("test", &[4])] {
+            let name = format!("catalog/{part}_split.csv");
+            self.write(&name, &items);
+            self.edit(&name, |rows| rows.retain(|row| remainders.contains(&(row[7].parse::<u32>().unwrap() % 5))));
+        }
+        fs::remove_file(self.path("catalog/items.csv")).unwrap();
+        self.run("sampled", "--methods random --store first-store");
+        copy(&self.path("sampled/groups"), &self.path("catalog"));
+        self
+    }
+
+    /// `arguments` are split at spaces. No test reaches the hub, or a user's own store or cache.
+    pub fn command(&self, arguments: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_twinset"));
+        command
+            .args(arguments.split_whitespace())
+            .current_dir(self.0.path())
+            .env_remove("TWINSET_STORE")
+            .env_remove("TWINSET_LOG");
+        command.env("HF_HUB_OFFLINE", "1").env("HF_HUB_CACHE", self.path("hub")).stdin(Stdio::null());
+        command
+    }
+
+    /// Runs the catalog into `out`, and gives its `run.json`.
+    #[track_caller]
+    pub fn run(&self, out: &str, flags: &str) -> Value {
+        succeed(&mut self.command(&format!("run catalog --out {out} {flags}")));
+        self.record(out)
+    }
+
+    pub fn record(&self, out: &str) -> Value {
+        serde_json::from_str(&self.read(&format!("{out}/run.json"))).unwrap()
+    }
+
+    /// Starts a command whose standard error goes to the file `log`.
+    pub fn spawn(&self, arguments: &str, log: &str) -> Process {
+        let mut command = self.command(arguments);
+        command
+            .env("TWINSET_LOG", "twinset=info")
+            .stdout(Stdio::null())
+            .stderr(fs::File::create(self.path(log)).unwrap());
+        Process(command.spawn().unwrap())
+    }
+
+    /// Every file below a folder, by relative path.
+    pub fn files(&self, folder: &str) -> BTreeMap<PathBuf, Vec<u8>> {
+        let root = self.path(folder);
+        let files: BTreeMap<_, _> = walk(&root)
+            .into_iter()
+            .map(|path| (path.strip_prefix(&root).unwrap().into(), fs::read(&path).unwrap()))
+            .collect();
+        assert!(!files.is_empty(), "{folder} is empty");
+        files
+    }
+
+    #[track_caller]
+    pub fn assert_same_predictions(&self, a: &str, b: &str) {
+        assert!(
+            self.files(&format!("{a}/predictions")) == self.files(&format!("{b}/predictions")),
+            "the predictions in {a} and {b} differ"
+        );
+    }
+}
+
+/// A child that does not outlive its test.
+pub struct Process(pub Child);
+
+impl Process {
+    pub fn signal(&self, name: &str) {
+        succeed(Command::new("sh").args(["-c", &format!("kill -{name} {}", self.0.id())]));
+    }
+
+    pub fn exit_code(&mut self) -> Option<i32> {
+        wait_until("the process ends", || self.0.try_wait().unwrap().is_some());
+        self.0.wait().unwrap().code()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.0.kill().and_then(|()| self.0.wait()).ok();
+    }
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < Duration::from_secs(120), "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+#[track_caller]
+pub fn succeed(command: &mut Command) -> Output {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    output
+}
+
+/// Gives the standard error of a command that must fail with exit code 1.
+#[track_caller]
+pub fn fail(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    let errors = String::from_utf8_lossy(&output.stderr).into_owned();
+    assert_eq!(output.status.code(), Some(1), "{command:?}: {errors}");
+    errors
+}
+
+/// The labels of the tasks of a kind that a run had to compute. An empty kind matches all.
+pub fn computed(record: &Value, kind: &str) -> Vec<String> {
+    let tasks = record["tasks"].as_array().unwrap().iter();
+    let fresh = tasks.filter(|task| task["cached"] == false && task["kind"].as_str().unwrap().starts_with(kind));
+    fresh.map(|task| task["label"].as_str().unwrap().to_string()).collect()
+}
+
+pub fn walk(folder: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder).into_iter().flatten().map(|entry| entry.unwrap().path());
+    entries.flat_map(|path| if path.is_dir() { walk(&path) } else { vec![path] }).collect()
+}
+
+pub fn copy(from: &Path, to: &Path) {
+    for path in walk(from) {
+        let target = to.join(path.strip_prefix(from).unwrap());
+        fs::create_dir_all(target.parent().unwrap()).unwrap();
+        fs::copy(path, target).unwrap();
+    }
+}
