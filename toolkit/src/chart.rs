@@ -92,7 +92,7 @@ impl Chart {
         mesh.disable_x_mesh()
             .max_light_lines(0)
             .bold_line_style(RGBColor(228, 228, 228))
-            .set_all_tick_mark_size(0)
+            .set_all_tick_mark_size(4)
             .label_style((FONT, 15));
         mesh.x_labels(labels).x_label_formatter(&label).y_labels(6).x_desc(self.x_label).y_desc(self.y_label).draw()?;
         self.series.iter().enumerate().try_for_each(|(at, series)| self.draw_series(&mut plot, at, series))?;

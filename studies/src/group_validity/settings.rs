@@ -162,7 +162,7 @@ impl Default for PairSettings {
             random: 5,
             hidden: 256,
             dropout: 0.2,
-            epochs: 20,
+            epochs: 60,
             patience: 2,
             batch_size: 1024,
             learning_rate: 1e-3,

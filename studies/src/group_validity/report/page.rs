@@ -40,7 +40,8 @@ pub fn render(
         h2 { "How sure the figures are" }
         p {
             "Groups share listings, so these intervals come from " (DRAWS) " resamplings of test products, not of groups. "
-            "They cover the choice of test products, with the trained models and thresholds held fixed; the deviations above cover the seeds."
+            "They cover the choice of test products, with the trained models and thresholds held fixed; the deviations above cover the seeds. "
+            "The estimates are over all seeds, without bootstrap repeats."
         }
         (uncertainty.intervals.html())
         @if let Some(differences) = &uncertainty.differences { (differences.html()) }
