@@ -13,13 +13,14 @@ use std::{
 use anyhow::{Context, Result, bail};
 use jiff::ZonedDateTime;
 use serde_json::json;
-use tokio::{io::AsyncReadExt, runtime::Runtime};
+use tokio::runtime::Runtime;
 use twinset_common::{Request, Store};
 use twinset_studies::{STUDIES, cpu_name, folder_or_hub_name, gpu_name};
 
 use crate::{
     cli::{Cli, Command, Device, EmbedArgs, RunArgs, WorkerArgs},
-    output,
+    local_workers, output,
+    progress::tell,
     session::{Session, stop_signal},
 };
 
@@ -57,7 +58,8 @@ fn model(name: &str) -> String {
 
 fn run(args: RunArgs, store: &Path, runtime: &Runtime) -> Result<()> {
     let started = ZonedDateTime::now();
-    let out = absolute(args.out.unwrap_or_else(|| output::fresh_folder(&started)))?;
+    let reserved = args.out.is_none().then(|| output::Reserved::new(&started)).transpose()?;
+    let out = absolute(args.out.or(reserved.as_ref().map(|reserved| reserved.0.clone())).unwrap_or_default())?;
     output::check_folder(&out)?;
     let path = |path: &Option<PathBuf>| {
         path.as_ref()
@@ -67,8 +69,8 @@ fn run(args: RunArgs, store: &Path, runtime: &Runtime) -> Result<()> {
     let overrides = json!({
         "methods": args.methods, "seeds": args.seeds, "protocol": args.protocol, "leave_out": args.leave_out,
         "text_model": args.text_model.as_deref().map(model), "image_model": args.image_model.as_deref().map(model),
-        "group_sizes": args.group_sizes, "custom_splits": args.no_custom.then_some(false), "n_thresholds": args.n_thresholds,
-        "data_dir": path(&args.data_dir)?, "model_dir": path(&args.model_dir)?,
+        "group_sizes": args.group_sizes, "custom_splits": args.no_custom.then_some(false),
+        "n_thresholds": args.n_thresholds, "data_dir": path(&args.data_dir)?, "model_dir": path(&args.model_dir)?,
     });
     let source = args.source.or(args.data_dir).context("name a study file or a data folder")?;
     let request = Request { source, overrides, device: args.local.device.into(), out: out.clone() };
@@ -82,7 +84,7 @@ fn run(args: RunArgs, store: &Path, runtime: &Runtime) -> Result<()> {
     })?;
     // A closed pipe, as under `head`, is no reason to fail.
     write!(std::io::stdout(), "{}", finished.table).ok();
-    eprintln!("\nResults: {}", out.display());
+    tell(format_args!("\nResults: {}", out.display()));
     if !finished.failures.is_empty() {
         bail!("the results are incomplete, because these tasks failed:\n  {}", finished.failures.join("\n  "));
     }
@@ -97,7 +99,7 @@ fn embed(args: EmbedArgs, store: &Path, runtime: &Runtime) -> Result<()> {
     let finished = Session::open(store, args.local, runtime)?.complete("embed", request, |store, merged| {
         merged.files.values().try_for_each(|vectors| output::write_file(store, *vectors, &out))
     })?;
-    eprint!("{}: {}", args.out.display(), finished.table);
+    tell(format_args!("{}: {}", args.out.display(), finished.table.trim_end()));
     Ok(())
 }
 
@@ -111,10 +113,9 @@ fn work(args: WorkerArgs, store: &Path, runtime: &Runtime) -> Result<()> {
     };
     let (store, signal) = (Store::open(store, runtime.handle().clone())?, stop_signal(runtime)?);
     let stop = async {
-        let (mut input, mut byte) = (tokio::io::stdin(), [0]);
         tokio::select! {
             () = signal => {}
-            _ = input.read(&mut byte), if args.attached => {}
+            () = local_workers::parent_gone(), if args.attached => {}
         }
     };
     Ok(runtime.block_on(twinset_worker::work(store, STUDIES, config, stop))?)

@@ -1,4 +1,4 @@
-//! The worker processes that `run` and `embed` start, and start again if they die.
+//! The worker processes that `run` and `embed` start, and start again if they die or freeze.
 
 use std::{
     num::NonZeroUsize,
@@ -8,7 +8,14 @@ use std::{
 };
 
 use anyhow::{Error, Result, anyhow, bail};
-use tokio::{process::Command, runtime::Handle, sync::watch, task::JoinSet};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    process::{ChildStdout, Command},
+    runtime::Handle,
+    sync::watch,
+    task::JoinSet,
+};
+use twinset_coordinator::scheduler::SILENCE_LIMIT;
 
 use crate::cli::LocalArgs;
 
@@ -39,7 +46,7 @@ impl LocalWorkers {
             command
                 .env("RAYON_NUM_THREADS", &slots)
                 .stdin(Stdio::piped())
-                .stdout(Stdio::null())
+                .stdout(Stdio::piped())
                 .process_group(0)
                 .kill_on_drop(true);
             keepers.spawn_on(keep_alive(command, stop.subscribe()), runtime);
@@ -68,9 +75,13 @@ async fn keep_alive(mut command: Command, mut stop: watch::Receiver<bool>) -> Re
     let mut false_starts = 0;
     loop {
         let (mut child, started) = (command.spawn()?, Instant::now());
-        let lifeline = child.stdin.take();
+        let (lifeline, pulse) = (child.stdin.take(), child.stdout.take());
         let status = tokio::select! {
             status = child.wait() => status?,
+            () = fallen_silent(pulse) => {
+                child.kill().await?;
+                child.wait().await?
+            }
             _ = stop.changed() => {
                 drop(lifeline);
                 if tokio::time::timeout(GRACE, child.wait()).await.is_err() {
@@ -86,5 +97,27 @@ async fn keep_alive(mut command: Command, mut stop: watch::Receiver<bool>) -> Re
         }
         tracing::warn!("a worker ended ({status}); starting another");
         tokio::time::sleep(Duration::from_millis(200)).await;
+    }
+}
+
+/// Resolves when a worker has frozen. One that ends is left to `wait`.
+async fn fallen_silent(pulse: Option<ChildStdout>) {
+    if let Some(mut pulse) = pulse {
+        loop {
+            match tokio::time::timeout(SILENCE_LIMIT, pulse.read(&mut [0; 64])).await {
+                Ok(Ok(1..)) => {}
+                Ok(_) => break,
+                Err(_) => return,
+            }
+        }
+    }
+    std::future::pending().await
+}
+
+/// The worker's side: shows on standard output that it lives, until its standard input closes.
+pub async fn parent_gone() {
+    let (mut input, mut output) = (tokio::io::stdin(), tokio::io::stdout());
+    while tokio::time::timeout(SILENCE_LIMIT / 10, input.read(&mut [0])).await.is_err() {
+        output.write_all(b".").await.and(output.flush().await).ok();
     }
 }

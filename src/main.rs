@@ -24,11 +24,11 @@ fn main() -> ExitCode {
     match commands::execute(cli) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<session::Interrupted>() => {
-            eprintln!("{error}");
+            progress::tell(error);
             ExitCode::from(INTERRUPTED)
         }
         Err(error) => {
-            eprintln!("error: {error:#}");
+            progress::tell(format_args!("error: {error:#}"));
             ExitCode::FAILURE
         }
     }

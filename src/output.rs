@@ -15,11 +15,27 @@ use twinset_common::{Artifact, Digest, Store};
 
 const RECORD: &str = "run.json";
 
-/// `results/<timestamp>`, numbered if another run began in the same second.
-pub fn fresh_folder(now: &ZonedDateTime) -> PathBuf {
-    let name = now.strftime("results/%Y-%m-%d_%H-%M-%S").to_string();
-    let numbered = (2..).map(|number| PathBuf::from(format!("{name}_{number}")));
-    std::iter::once(PathBuf::from(&name)).chain(numbered).find(|path| !path.exists()).unwrap_or_default()
+/// A new `results/<timestamp>` that no other run can take. If it stays empty, it goes again.
+pub struct Reserved(pub PathBuf);
+
+impl Reserved {
+    pub fn new(now: &ZonedDateTime) -> Result<Self> {
+        let name = now.strftime("results/%Y-%m-%d_%H-%M-%S").to_string();
+        fs::create_dir_all("results").context("cannot create the folder results")?;
+        let (mut path, mut number) = (name.clone(), 1);
+        while let Err(error) = fs::create_dir(&path) {
+            ensure!(error.kind() == std::io::ErrorKind::AlreadyExists, "cannot create {path}: {error}");
+            number += 1;
+            path = format!("{name}_{number}");
+        }
+        Ok(Self(path.into()))
+    }
+}
+
+impl Drop for Reserved {
+    fn drop(&mut self) {
+        fs::remove_dir(&self.0).ok();
+    }
 }
 
 /// A scratch folder on the same file system as `out`, so that moving out of it is atomic.

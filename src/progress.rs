@@ -20,12 +20,18 @@ struct AboveBars;
 
 impl Write for AboveBars {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        BARS.suspend(|| io::stderr().write_all(bytes)).map(|()| bytes.len())
+        BARS.suspend(|| io::stderr().write_all(bytes)).ok();
+        Ok(bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
+}
+
+/// A line on standard error. Unlike `eprintln!`, it does not panic once a pipe's reader has gone.
+pub fn tell(line: impl std::fmt::Display) {
+    writeln!(io::stderr(), "{line}").ok();
 }
 
 /// Warnings and notices by default; `TWINSET_LOG=info` or `debug` gives more, with times.
@@ -97,7 +103,7 @@ impl Line {
         }
         let due = if ended { !self.ended } else { self.began.is_some() && self.logged.elapsed() >= LOG_EVERY };
         if due && !io::stderr().is_terminal() {
-            writeln!(io::stderr(), "{}: {message}", stage.name).ok();
+            tell(format_args!("{}: {message}", stage.name));
             self.logged = Instant::now();
         }
         self.ended = ended;

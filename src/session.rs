@@ -87,6 +87,9 @@ impl<'a> Session<'a> {
         let taking_in = self.runtime.spawn_blocking(move || study.take_in(&request, &store));
         let brief = self.wait_for(taking_in)??.map_err(anyhow::Error::msg)?;
         let id = self.store.submit(&Submission { study: study.name().into(), brief })?;
+        if self.local.local_workers == 0 {
+            tracing::info!(target: "notice", "The work is left to `twinset worker --store {}`.", self.folder.display());
+        }
         let (mut damaged, mut progress) = (Vec::new(), Progress::default());
         for _ in 0..=REPAIRS {
             let Outcome { merged, failures } = self.watch(id, &damaged, &mut progress)?;

@@ -114,6 +114,7 @@ impl Planning {
             }
             News::GaveUp { job, cause } => self.fail(job, cause),
             News::Damaged { artifact, reader } => {
+                let inputs = reader.map(|job| self.inputs_of(job)).unwrap_or_default();
                 self.watched.values_mut().for_each(|watched| watched.pass = None);
                 if let (false, Some(job)) = (self.ledger.repair(artifact)?, reader) {
                     self.fail(
@@ -121,6 +122,8 @@ impl Planning {
                         format!("{}; run the same command again to replace it", StoreError::Damaged(artifact)),
                     );
                 }
+                // Damage seldom comes alone, and the reader stopped at the first that it met.
+                inputs.into_iter().try_for_each(|input| self.ledger.repair(input).map(drop))?;
             }
         }
         Ok(())
@@ -146,6 +149,16 @@ impl Planning {
 
     fn waiting_for(&mut self, job: Job) -> impl Iterator<Item = (&StudyId, &mut Watched)> {
         self.watched.iter_mut().filter(move |(_, watched)| watched.computed.contains(&job.key))
+    }
+
+    fn inputs_of(&self, job: Job) -> Vec<Digest> {
+        let planned = self
+            .watched
+            .values()
+            .flat_map(|watched| &watched.pass)
+            .flat_map(Pass::waiting)
+            .find(|planned| planned.key == job.key);
+        planned.into_iter().flat_map(|planned| planned.task.inputs.values()).map(|input| input.digest).collect()
     }
 
     fn fail(&mut self, job: Job, cause: String) {

@@ -24,6 +24,7 @@ struct Brief {
     embedding: Embedding,
     rows: Artifact,
     empty: usize,
+    skipped: usize,
 }
 
 impl Study for Embed {
@@ -57,11 +58,16 @@ impl Study for Embed {
         };
         let (embedding, _) = Embedding::take_in(store, model, request.device, rows.iter().flatten().copied())?;
         let rows = store.put_value(&rows.iter().map(|row| row.as_ref().map(Row::digest)).collect::<Vec<_>>())?;
-        Ok(json!(Brief { embedding, rows, empty: cells.iter().filter(|cell| cell.is_empty()).count() }))
+        Ok(json!(Brief {
+            embedding,
+            rows,
+            empty: cells.iter().filter(|cell| cell.is_empty()).count(),
+            skipped: table.blank_rows()
+        }))
     }
 
     fn plan(&self, brief: &Value, planner: &mut Planner) -> Result<Merged, Blocked> {
-        let Brief { embedding, rows, empty } = Brief::deserialize(brief)?;
+        let Brief { embedding, rows, empty, skipped } = Brief::deserialize(brief)?;
         planner.announce(embedding::STAGE, embedding.packs.len() + 1);
         let (shards, width) = (embedding.plan(planner, 1)?, embedding.model.width);
         let gathered = planner.need(
@@ -69,6 +75,9 @@ impl Study for Embed {
         )?;
         let summary = &gathered.summary;
         let mut table = format!("{} vectors of width {width}\n", summary["rows"]);
+        if skipped > 0 {
+            table += &format!("{skipped} rows with nothing in any column were skipped, and have no vector\n");
+        }
         if empty > 0 {
             let vector = if embedding.model.recipe.medium == Medium::Text {
                 "the model's vector of the empty text"

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::rig::{Process, Rig, computed, fail, wait_until, walk};
+use crate::rig::{Process, Rig, computed, fail, signal, wait_until, walk};
 
 /// A study whose training lasts long enough to be disturbed, with its undisturbed result in `calm`.
 fn slow_rig() -> Rig {
@@ -55,7 +55,7 @@ fn ctrl_c_saves_checkpoints_and_the_same_command_goes_on() {
     let rig = slow_rig();
     let mut run = rig.spawn("run catalog --out out", "first.log");
     wait_until("training begins", || rig.read("first.log").contains("label=\"train attention, seed 0\"}"));
-    run.signal("INT");
+    signal("INT", run.0.id());
     assert_eq!(run.exit_code(), Some(130));
     wait_for_training(&rig);
     assert!(!rig.path("out").exists());
@@ -102,10 +102,26 @@ fn damaged_outputs_are_made_again() {
 }
 
 #[test]
-fn a_damaged_input_is_named_and_taken_in_again() {
+fn a_store_damaged_throughout_heals() {
     let rig = Rig::new();
-    let record = rig.run("first", "--methods cosine");
-    flip_a_bit(&rig, &record["prepared"]["side/train"]);
+    rig.run("first", "");
+    for path in walk(&rig.path(".twinset/blobs")) {
+        flip_a_bit(&rig, &serde_json::json!({ "digest": path.file_name().unwrap().to_str() }));
+    }
+    // Packed rows and model files are checked only when a worker reads them.
     assert!(fail(&mut rig.command("run catalog --out second")).contains("run the same command again"));
-    assert_eq!(rig.run("second", "")["failures"], serde_json::json!([]));
+    rig.run("second", "");
+    rig.assert_same_predictions("first", "second");
+}
+
+#[test]
+fn a_frozen_local_worker_is_replaced() {
+    let rig = slow_rig();
+    let mut run = rig.spawn("run catalog --out out", "run.log");
+    wait_until("training begins", || rig.read("run.log").contains("label=\"train attention"));
+    let log = rig.read("run.log");
+    signal("STOP", log.split("worker=\"pid ").nth(1).unwrap().split('"').next().unwrap().parse().unwrap());
+    assert_eq!(run.exit_code(), Some(0));
+    assert!(rig.read("run.log").contains("starting another"));
+    rig.assert_same_predictions("calm", "out");
 }

@@ -32,6 +32,11 @@ fn saved_models_score_again_without_training() {
     rig.run("trained", "");
     assert!(computed(&rig.run("rescored", "--model-dir trained --store fresh"), "train").is_empty());
     rig.assert_same_predictions("trained", "rescored");
+    assert!(
+        fail(&mut rig.command("run catalog --model-dir trained --leave-out price")).contains("trained with `price`")
+    );
+    rig.write("resplit.toml", format!("data_dir = 'catalog'\nsplit.test = 0.6\n{}", rig.read("catalog/study.toml")));
+    assert!(fail(&mut rig.command("run resplit.toml --model-dir trained")).contains("which is a test listing here"));
     rig.run("one", "--model-dir trained/models/attention/seed_1 --methods attention");
     assert!(rig.table("one/predictions/attention/5.csv").iter().all(|row| row["repeat"] == "1"));
     assert!(
@@ -78,4 +83,24 @@ fn a_split_that_the_catalog_cannot_have_is_skipped() {
     rig.run("out", "--methods cosine --group-sizes 5,500");
     assert_eq!(rig.table("out/summary.csv").iter().map(|row| &row["split"]).collect::<Vec<_>>(), ["5", "hard_5"]);
     assert!(rig.read("out/report.html").contains("Split category_5 is skipped"));
+}
+
+#[test]
+fn markers_of_no_label_are_not_one_big_product() {
+    let rig = Rig::new();
+    for (out, markers) in [("empty", [""; 4]), ("marked", ["NaN", "#N/A", "null", "-1"])] {
+        rig.edit("catalog/items.csv", |rows| (0..100).for_each(|at| rows[at][7] = markers[at % 4].into()));
+        assert!(rig.run(out, "--methods projection")["notes"].to_string().contains("without a product label: 100"));
+    }
+    rig.assert_same_predictions("empty", "marked");
+}
+
+#[test]
+fn group_labels_that_contradict_the_products_are_counted() {
+    let rig = Rig::new().with_split_files_and_groups();
+    rig.edit("catalog/groups_5.csv", |rows| {
+        rows[..7].iter_mut().for_each(|row| row[5] = u8::from(row[5] == "0").to_string())
+    });
+    let notes = rig.run("out", "--methods random")["notes"].to_string();
+    assert!(notes.contains("In groups_5.csv, 7 of 200 groups have a label") && !notes.contains("groups_8"), "{notes}");
 }

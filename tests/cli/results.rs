@@ -162,3 +162,12 @@ fn no_kind_of_task_changes_its_output_without_a_new_version() {
         outputs.iter().map(|(kind, outputs)| format!("{kind} {:.12}\n", Digest::of_json(json!(outputs)))).collect();
     assert_eq!(lines, include_str!("task_outputs.txt"));
 }
+
+#[test]
+fn runs_started_in_one_second_get_a_folder_each() {
+    let rig = Rig::new();
+    let runs = [0, 1, 2].map(|at| rig.spawn("run catalog --methods random --no-custom", &format!("{at}.log")));
+    assert_eq!(runs.map(|mut run| run.exit_code()), [Some(0); 3]);
+    assert!(!rig.command("run nowhere").output().unwrap().status.success());
+    assert_eq!(std::fs::read_dir(rig.path("results")).unwrap().count(), 3);
+}

@@ -152,11 +152,11 @@ impl Rig {
 /// A child that does not outlive its test.
 pub struct Process(pub Child);
 
-impl Process {
-    pub fn signal(&self, name: &str) {
-        succeed(Command::new("sh").args(["-c", &format!("kill -{name} {}", self.0.id())]));
-    }
+pub fn signal(name: &str, process: u32) {
+    succeed(Command::new("sh").args(["-c", &format!("kill -{name} {process}")]));
+}
 
+impl Process {
     pub fn exit_code(&mut self) -> Option<i32> {
         wait_until("the process ends", || self.0.try_wait().unwrap().is_some());
         self.0.wait().unwrap().code()

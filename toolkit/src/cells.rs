@@ -8,6 +8,13 @@ pub fn without_zero_fraction(cell: &str) -> &str {
     cell.split_once('.').filter(is_whole).map_or(cell, |(whole, _)| whole)
 }
 
+/// Whether a cell is empty, or holds what some program writes in place of an empty one.
+pub fn is_missing(cell: &str) -> bool {
+    ["", "-", "n/a", "#n/a", "na", "<na>", "nan", "null", "none", "\\n"]
+        .iter()
+        .any(|marker| cell.eq_ignore_ascii_case(marker))
+}
+
 /// Whether a spreadsheet has rewritten a long number as `1.23457E+11`, and lost its last digits.
 pub fn is_rounded_number(cell: &str) -> bool {
     cell.to_uppercase().contains("E+") && cell.replace(',', ".").parse::<f64>().is_ok()

@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use crate::cells::is_missing;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Price {
     Known(f64),
@@ -14,7 +16,9 @@ pub enum Price {
 fn number_in(cell: &str) -> Option<String> {
     let (start, end) =
         (cell.find(|letter: char| letter.is_ascii_digit())?, cell.rfind(|letter: char| letter.is_ascii_digit())?);
-    let start = if &cell[..start] == "." { 0 } else { start };
+    // The point in `$.99` is a decimal mark, and the one in `Rs.99` ends a word.
+    let start =
+        cell[..start].strip_suffix('.').filter(|rest| !rest.ends_with(char::is_alphabetic)).map_or(start, str::len);
     let number: String =
         cell[start..=end].chars().filter(|letter| !letter.is_whitespace() && !"'’".contains(*letter)).collect();
     (!cell[..start].contains('-') && number.chars().all(|letter| letter.is_ascii_digit() || ".,".contains(letter)))
@@ -52,7 +56,7 @@ pub fn read_prices(cells: &[&str], markets: &[&str]) -> Vec<Price> {
         }
     }
     let read = |((cell, number), market): ((&&str, &Option<String>), &&str)| {
-        if matches!(cell.to_lowercase().as_str(), "" | "-" | "n/a" | "#n/a" | "na" | "nan" | "null" | "none") {
+        if is_missing(cell) {
             return Price::Missing;
         }
         let typed = |number: &String| {
@@ -92,6 +96,8 @@ mod tests {
             ("Rp 1.250.000", Known(1_250_000.0)),
             ("Rs. 1,25,000", Known(125_000.0)),
             ("3.8129E2", Known(381.29)),
+            ("$.99", Known(0.99)),
+            ("Rs.99", Known(99.0)),
             ("0.125", Known(0.125)),
             ("", Missing),
             ("0,00", Missing),

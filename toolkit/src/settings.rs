@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use serde::{Serialize, de::DeserializeOwned};
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use crate::{Error, Result, suggestion};
@@ -30,7 +30,7 @@ impl Source {
     }
 
     /// The file's settings, with each of `overrides` that is not null in place of the file's.
-    pub fn read<T: Serialize + DeserializeOwned>(&self, overrides: &Value) -> Result<T> {
+    pub fn read<T: DeserializeOwned>(&self, overrides: &Value) -> Result<T> {
         let path = self.file.as_ref().unwrap_or(&self.folder);
         let text = match &self.file {
             Some(file) => std::fs::read(file).map_err(|error| Error::file(file, error))?,
@@ -40,15 +40,18 @@ impl Source {
         if malformed {
             return Err(Error::file(path, "it is not UTF-8"));
         }
-        let from_file: T = toml::from_str(&text).map_err(|error| {
+        let located = |error: toml::de::Error| {
             let line = text[..error.span().map_or(0, |span| span.start)].matches('\n').count() + 1;
             Error::file(path, format!("line {line}: {}", explained(error.message())))
-        })?;
-        let mut settings = serde_json::json!(from_file);
+        };
+        // The file alone first: only then can an error name its line.
+        toml::from_str::<T>(&text).map_err(located)?;
+        let mut settings: toml::Table = toml::from_str(&text).map_err(located)?;
         for (name, value) in overrides.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null()) {
-            settings[name] = value.clone();
+            settings
+                .insert(name.clone(), toml::Value::deserialize(value).map_err(|error| Error::Flag(error.to_string()))?);
         }
-        T::deserialize(settings).map_err(|error| Error::Flag(explained(&error.to_string())))
+        settings.try_into().map_err(|error| Error::Flag(explained(error.message())))
     }
 
     /// A path from the study file, made absolute.

@@ -21,6 +21,7 @@ pub struct Table {
     /// The rows that are not blank, counted from the one after the header.
     filled: Vec<usize>,
     header_line: usize,
+    blank: usize,
 }
 
 struct Header {
@@ -66,14 +67,27 @@ impl Table {
         }
         let header_line = text[..end].trim_end_matches(['\r', '\n']).matches('\n').count() + 1;
         let body = text[end..].strip_prefix('\n').filter(|_| text[..end].ends_with('\r')).unwrap_or(&text[end..]);
-        let columns = parse(body, separator, names.len())
-            .map_err(|error| fault(explain(body, separator, names.len(), header_line).unwrap_or(error)))?;
+        let shape = check_shape(body, separator, names.len(), header_line).map_err(fault)?;
+        // Old Macs, and Excel's format for them, end lines with a bare carriage return.
+        let line_end = if text[..end].ends_with('\r') && !text[end..].starts_with('\n') { b'\r' } else { b'\n' };
+        let columns = parse(body, [separator, line_end], names.len())
+            .map_err(|error| fault(stray_quote(body, header_line).unwrap_or(error)))?;
         // In a table of one column, `""` is an empty cell and only an empty line is no row.
         let holds = |cell: &str| names.len() == 1 || !cell.trim().is_empty();
-        let filled = (0..columns[0].len())
+        let filled: Vec<usize> = (0..columns[0].len())
             .filter(|row| columns.iter().any(|column| column.get(*row).is_some_and(holds)))
             .collect();
-        Ok(Self { path: path.into(), names, columns, filled, header_line })
+        if filled.len() != shape.filled {
+            return Err(fault(
+                stray_quote(body, header_line).unwrap_or("its lines do not all end the same way".into()),
+            ));
+        }
+        Ok(Self { path: path.into(), names, columns, filled, header_line, blank: shape.blank })
+    }
+
+    /// How many rows had separators but nothing between them. They are not among the table's rows.
+    pub fn blank_rows(&self) -> usize {
+        self.blank
     }
 
     pub fn rows(&self) -> usize {
@@ -88,6 +102,12 @@ impl Table {
     pub fn column(&self, name: &str) -> Option<Vec<&str>> {
         let at = self.names.iter().position(|known| !name.is_empty() && folded(known) == folded(name))?;
         Some(self.filled.iter().map(|row| self.columns[at].get(*row).unwrap_or_default().trim()).collect())
+    }
+
+    /// The named columns that are not among `known`.
+    pub fn other_columns(&self, known: &[String]) -> Vec<&str> {
+        let is_other = |name: &&str| !name.is_empty() && !known.iter().any(|known| folded(known) == folded(name));
+        self.names.iter().map(String::as_str).filter(is_other).collect()
     }
 
     pub fn require(&self, name: &str) -> Result<Vec<&str>> {
@@ -119,7 +139,15 @@ fn find_header(text: &str, key: &str) -> Result<Header, String> {
     });
     let mut candidates: Vec<_> = candidates.collect();
     candidates.sort_by_key(|(row, header)| (*row, std::cmp::Reverse(header.names.len())));
-    match candidates.iter().position(|(_, header)| header.names.iter().any(|name| folded(name) == folded(key))) {
+    let filled = |header: &Header| header.names.iter().filter(|name| !name.is_empty()).count();
+    // Rows above a header are narrower than it is; otherwise it is a row of data that happens to hold the name.
+    let is_header = |(row, header): &(usize, Header)| {
+        let mut above =
+            candidates.iter().filter(|(other_row, other)| other_row < row && other.separator == header.separator);
+        header.names.iter().any(|name| folded(name) == folded(key))
+            && above.all(|(_, other)| filled(other) < filled(header))
+    };
+    match candidates.iter().position(is_header) {
         Some(at) => Ok(candidates.swap_remove(at).1),
         None => {
             Err(candidates.first().map_or("the file is empty".into(), |(_, first)| missing_column(key, &first.names)))
@@ -127,16 +155,16 @@ fn find_header(text: &str, key: &str) -> Result<Header, String> {
     }
 }
 
-fn parse(body: &str, separator: u8, width: usize) -> Result<Vec<StringChunked>, String> {
+fn parse(body: &str, [separator, line_end]: [u8; 2], width: usize) -> Result<Vec<StringChunked>, String> {
     let schema: Schema = (0..width).map(|at| Field::new(at.to_string().into(), DataType::String)).collect();
     // A header of our own, since polars sizes the table by its first line, which may be blank.
     let header =
         schema.iter_names().map(|name| name.as_str()).collect::<Vec<_>>().join(&char::from(separator).to_string());
     let options = CsvReadOptions::default()
         .with_schema(Some(Arc::new(schema)))
-        .map_parse_options(|options| options.with_separator(separator));
+        .map_parse_options(|options| options.with_separator(separator).with_eol_char(line_end));
     let frame = options
-        .into_reader_with_file_handle(Cursor::new(format!("{header}\n{body}")))
+        .into_reader_with_file_handle(Cursor::new(format!("{header}{}{body}", char::from(line_end))))
         .finish()
         .map_err(|error| error.to_string())?;
     frame
@@ -146,21 +174,32 @@ fn parse(body: &str, separator: u8, width: usize) -> Result<Vec<StringChunked>, 
         .collect()
 }
 
-/// Polars does not say which row it could not read.
-fn explain(body: &str, separator: u8, width: usize, header_line: usize) -> Option<String> {
-    let long = records(body, separator).into_records().map_while(Result::ok).find(|record| record.len() > width);
-    match long {
-        Some(long) => Some(format!(
-            "line {} has {} cells, and the header has {width}",
-            header_line + long.position()?.line() as usize,
-            long.len()
-        )),
-        None => {
-            let line = body.lines().position(|line| line.matches('"').count() % 2 == 1)?;
-            Some(format!(
-                "line {} seems to have a stray quote; a cell with a quote in it must be quoted, and that quote doubled",
-                header_line + 1 + line
-            ))
+#[derive(Default)]
+struct Shape {
+    filled: usize,
+    blank: usize,
+}
+
+/// Counts the rows, and checks their widths: polars pads a short row, and does not say which is too long.
+fn check_shape(body: &str, separator: u8, width: usize, header_line: usize) -> Result<Shape, String> {
+    let (mut reader, mut record, mut shape) = (records(body, separator), csv::StringRecord::new(), Shape::default());
+    while reader.read_record(&mut record).map_err(|error| error.to_string())? {
+        if width > 1 && record.len() <= width && record.as_slice().trim().is_empty() {
+            shape.blank += usize::from(record.len() > 1);
+        } else if record.len() == width {
+            shape.filled += 1;
+        } else {
+            let read = body[..reader.position().byte() as usize].trim_end_matches(['\r', '\n']);
+            let line = header_line + 1 + read.matches(if body.contains('\n') { '\n' } else { '\r' }).count();
+            return Err(format!("line {line} has {} cells, and the header has {width}", record.len()));
         }
     }
+    Ok(shape)
+}
+
+fn stray_quote(body: &str, header_line: usize) -> Option<String> {
+    let line = header_line + 1 + body.lines().position(|line| line.matches('"').count() % 2 == 1)?;
+    Some(format!(
+        "line {line} seems to have a stray quote; a cell with a quote in it must be quoted, and that quote doubled"
+    ))
 }

@@ -15,6 +15,7 @@ fn usual_ways_of_saving_give_the_same_cells() {
     for bytes in [
         clean.as_bytes(),
         &utf16,
+        "itemId,title\r007,\"Žula, 55\"\"\nwide\"\rNA,\r".as_bytes(),
         "\u{FEFF}itemId;title\r\n007;\"Žula, 55\"\"\nwide\"\r\nNA;\r\n".as_bytes(),
         "Export of May\n\n Item ID \tTITLE\n\n007\t\"Žula, 55\"\"\nwide\"\n\t\nNA\t".as_bytes(),
         ",itemId,title\n0,007,\"Žula, 55\"\"\nwide\"\n1,NA,\n,,\n".as_bytes(),
@@ -36,6 +37,8 @@ fn faults_are_named() {
     for (bytes, cause) in [
         (&b"itemId,title\n1,a\n2,caf\xe9\n"[..], "line 3 is not UTF-8"),
         (b"itemId,title\n1,a\n2,b,c\n", "line 3 has 3 cells"),
+        (b"itemId,title\r\n1,a\r\n\r\n2\r\n", "line 4 has 1 cells"),
+        (b"id,title\n1,itemId\n2,b\n", "there is no column `itemId`"),
         (b"itemId,title,Title\n1,a,b\n", "two columns are named `Title`"),
         (b"itmId,title\n1,a\n", "did you mean `itmId`?"),
         (b"", "the file is empty"),

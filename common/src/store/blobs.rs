@@ -15,7 +15,8 @@ impl Store {
     pub fn put_blob(&self, bytes: impl Into<Bytes>) -> Result<Artifact> {
         let bytes = bytes.into();
         let artifact = Artifact::of(&bytes);
-        if !self.has_blob(artifact)? {
+        // Comparing, not just looking, means that storing something again repairs it.
+        if self.get(&blob_name(artifact.digest))?.is_none_or(|stored| stored != bytes) {
             self.put(&blob_name(artifact.digest), bytes)?;
         }
         Ok(artifact)

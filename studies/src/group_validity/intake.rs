@@ -11,7 +11,7 @@ use super::{
     data::{Products, Side},
     names::{Feature, GroupSet, Method, Part, Split},
     sampling::Pool,
-    saved::SavedModels,
+    saved::{self, SavedModels},
     settings::Settings,
     vectors,
 };
@@ -76,8 +76,9 @@ pub fn take_in(mut settings: Settings, device: Resource, store: &Store) -> Resul
     if brief.needs_vectors() {
         vectors::take_in(&catalog, store, &mut brief)?;
     }
-    if let Some(saved) = saved {
-        saved.take_in(store, &mut brief)?;
+    match saved {
+        Some(saved) => saved.take_in(&catalog, store, &mut brief)?,
+        None => saved::store_seen_listings(&catalog, store, &mut brief)?,
     }
     for part in Part::ALL {
         store_part(&catalog.listings[part as usize], part, store, &mut brief)?;
@@ -142,10 +143,8 @@ fn store_part(listings: &[Listing], part: Part, store: &Store, brief: &mut Brief
     }
     if brief.exports_embeddings() {
         brief.exports.insert(format!("embeddings/item_ids_{part}.npy"), store.put_blob(npy::write_names(&ids)?)?);
-        if part != Part::Test {
-            let labels = texts(|listing| listing.label.clone().unwrap_or_default());
-            brief.exports.insert(format!("embeddings/labels_{part}.npy"), store.put_blob(npy::write_names(&labels)?)?);
-        }
+        let labels = texts(|listing| listing.label.clone().unwrap_or_default());
+        brief.exports.insert(format!("embeddings/labels_{part}.npy"), store.put_blob(npy::write_names(&labels)?)?);
     }
     brief.inputs.extend(inputs.into_iter().map(|(name, artifact)| (format!("{name}/{part}"), artifact)));
     Ok(())

@@ -183,6 +183,7 @@ impl Pass<'_, '_> {
 
     fn report(self, scored: Vec<(Method, u32)>, missing: Vec<String>) -> Result<Merged, Blocked> {
         let brief = self.brief;
+        let whole: Vec<String> = scored.iter().map(|(method, seed)| saved::folder(*method, *seed) + "/").collect();
         let inputs = self.inputs.keys().filter(|name| report::reads(name)).cloned();
         let task = self.task((report::KIND, report::VERSION), report::Params::new(brief, scored, missing), inputs)?;
         let report = self.planner.need(task.shown_as(REPORT, "write the report"))?;
@@ -191,7 +192,12 @@ impl Pass<'_, '_> {
         files.extend(brief.exports.clone());
         for (name, artifact) in self.inputs {
             match name.split_once('/') {
-                Some(("models", file)) if !file.ends_with(".curve") => files.insert(name, artifact),
+                // Half a model, from a run that failed, would be refused when it is read back.
+                Some(("models", file))
+                    if !file.ends_with(".curve") && whole.iter().any(|folder| name.starts_with(folder)) =>
+                {
+                    files.insert(name, artifact)
+                }
                 Some(("vectors", part)) if brief.exports_embeddings() => {
                     files.insert(format!("embeddings/embeddings_{part}.npy"), artifact)
                 }
@@ -203,7 +209,8 @@ impl Pass<'_, '_> {
             .iter()
             .map(|embedding| json!({ "name": embedding.model.name, "revision": embedding.model.revision }));
         let record = json!({
-            "settings": brief.settings, "device": brief.device, "inputs": brief.sources, "prepared": brief.inputs, "models": models.collect::<Vec<_>>(),
+            "settings": brief.settings, "device": brief.device, "models": models.collect::<Vec<_>>(),
+            "inputs": brief.sources, "prepared": brief.inputs,
             "modalities": brief.modalities_in_use(), "notes": brief.notes,
             "sampled": brief.sampled.iter().map(GroupSet::to_string).collect::<Vec<_>>(),
         });

@@ -1,23 +1,27 @@
 //! Scoring models that an earlier run saved.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashMap},
     path::{Path, PathBuf},
 };
 
-use serde_json::Value;
-use twinset_common::{Failure, Store};
+use serde_json::{Value, json};
+use twinset_common::{Digest, Failure, Store};
 use twinset_toolkit::Error;
 
 use super::{
     brief::Brief,
+    catalog::{Catalog, Listing},
     data::Modality,
     encoder::{FORMAT, Recipe},
-    names::Method,
+    names::{Method, Part},
+    pairs::Description,
 };
 
 /// From a result folder, `models/<method>/seed_<n>` is this far down.
 const DEPTH: usize = 3;
+/// Eight bytes of hash for each train and validation listing.
+const SEEN: &str = "seen_listings.bin";
 
 pub struct SavedModels(BTreeMap<(Method, u32), (PathBuf, Recipe)>);
 
@@ -79,9 +83,11 @@ impl SavedModels {
         self.0.keys().filter(move |(saved, _)| *saved == method).map(|(_, seed)| *seed)
     }
 
-    /// Copies the models in use into the store, if they were trained on this study's kind of vectors.
-    pub fn take_in(&self, store: &Store, brief: &mut Brief) -> Result<(), Failure> {
+    /// Copies the models in use into the store, if they fit this study and never saw its test listings.
+    pub fn take_in(&self, catalog: &Catalog, store: &Store, brief: &mut Brief) -> Result<(), Failure> {
         let ours = brief.modalities_in_use();
+        let tested: HashMap<_, _> =
+            catalog.listings[Part::Test as usize].iter().map(|listing| (fingerprint(listing), listing)).collect();
         let in_use = |(method, seed): &(Method, u32)| {
             brief.methods.iter().any(|(used, seeds)| used == method && seeds.contains(seed))
         };
@@ -99,13 +105,48 @@ impl SavedModels {
                 );
                 return Err(Error::file(source, cause).into());
             }
-            for name in files(*method) {
-                let bytes = std::fs::read(source.join(name)).map_err(|error| Error::file(&source.join(name), error))?;
-                brief.inputs.insert(format!("{}/{name}", folder(*method, *seed)), store.put_blob(bytes)?);
+            let read =
+                |name: &str| std::fs::read(source.join(name)).map_err(|error| Error::file(&source.join(name), error));
+            if let Some(listing) = read(SEEN)?.as_chunks().0.iter().find_map(|seen| tested.get(seen)) {
+                let cause = format!(
+                    "it was trained or validated on the listing `{}`, which is a test listing here",
+                    listing.id
+                );
+                return Err(Error::file(source, cause).into());
+            }
+            if *method == Method::Attention {
+                let description: Description = serde_json::from_slice(&read("pairs.json")?)
+                    .map_err(|error| Error::file(&source.join("pairs.json"), error))?;
+                if let Some(feature) = description.side.features().find(|feature| !brief.settings.uses(*feature)) {
+                    return Err(Error::file(
+                        source,
+                        format!("it was trained with `{feature}`; leaving that out needs a new training"),
+                    )
+                    .into());
+                }
+            }
+            for name in files(*method).iter().chain([&SEEN]) {
+                brief.inputs.insert(format!("{}/{name}", folder(*method, *seed)), store.put_blob(read(name)?)?);
             }
         }
+        brief.notes.push("Saved models were scored; nothing was trained.".into());
         Ok(())
     }
+}
+
+/// Not the id alone, which another catalog may use for something else.
+fn fingerprint(listing: &Listing) -> [u8; 8] {
+    Digest::of_json(json!([listing.id, listing.title, listing.label])).to_u64().to_le_bytes()
+}
+
+/// Gives each model that this study trains a record of the listings that it sees.
+pub fn store_seen_listings(catalog: &Catalog, store: &Store, brief: &mut Brief) -> Result<(), Failure> {
+    let seen: Vec<u8> = catalog.listings[..Part::Test as usize].iter().flatten().flat_map(fingerprint).collect();
+    let seen = store.put_blob(seen)?;
+    for (method, seeds) in brief.methods.iter().filter(|(method, _)| method.is_trained()) {
+        brief.inputs.extend(seeds.iter().map(|seed| (format!("{}/{SEEN}", folder(*method, *seed)), seen)));
+    }
+    Ok(())
 }
 
 fn described(modalities: &[Modality]) -> String {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use twinset_common::Digest;
 use twinset_toolkit::metrics::mean_and_deviation;
 
-use super::data::Side;
+use super::{data::Side, names::Feature};
 
 /// A market with fewer prices is scaled as all markets together are.
 const FEWEST_PRICES: usize = 20;
@@ -60,6 +60,12 @@ impl SideEncoding {
             prices: (!all.is_empty()).then(|| PriceScales { all: mean_and_deviation(&all), markets }),
             vocabularies: [vocabulary(0).filter(|_| with_market), vocabulary(1), vocabulary(2)],
         }
+    }
+
+    /// The side features that the train listings had.
+    pub fn features(&self) -> impl Iterator<Item = Feature> {
+        let present = [self.prices.is_some()].into_iter().chain(self.vocabularies.iter().map(Option::is_some));
+        Feature::SIDE.into_iter().zip(present).filter(|(_, present)| *present).map(|(feature, _)| feature)
     }
 
     pub fn encode(&self, sides: &[Side], training: bool) -> Vec<EncodedSide> {

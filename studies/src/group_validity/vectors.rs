@@ -20,6 +20,7 @@ pub type Photos = Vec<Option<(Digest, Artifact)>>;
 pub fn take_in(catalog: &Catalog, store: &Store, brief: &mut Brief) -> Result<(), Failure> {
     if let Some(ready_made) = &catalog.ready_made {
         brief.modalities = ready_made.modalities(&brief.settings)?;
+        brief.notes.push("The vectors come from the catalog's .npy files; no text or image model is run.".into());
         let unnamed = |feature: &Feature| !brief.settings.uses(*feature) && brief.settings.modalities.is_empty();
         if let Some(feature) = Feature::MODALITIES.into_iter().find(unnamed) {
             return Err(Failure::permanent(format!(

@@ -1,6 +1,9 @@
 //! Group files.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::HashSet,
+    path::{Path, PathBuf},
+};
 
 use twinset_common::Failure;
 use twinset_toolkit::{Error, Table, cells, export};
@@ -21,7 +24,8 @@ pub struct GroupFile {
 /// The folder's group files, in a fixed order.
 pub fn files(folder: &Path) -> Result<Vec<(GroupSet, PathBuf)>, Failure> {
     let named = |path: PathBuf| {
-        let name = path.file_name()?.to_str()?.strip_suffix(".csv")?;
+        let name = path.file_name()?.to_str()?.to_lowercase();
+        let name = name.strip_suffix(".csv")?;
         let size = name.rsplit('_').next()?.parse().ok()?;
         let mut sets = Part::ALL
             .into_iter()
@@ -51,7 +55,10 @@ pub fn read(path: &Path, listings: &Listings, settings: &Settings) -> Result<Gro
         let mut group = Vec::new();
         for id in columns.iter().map(|column| column[row]).filter(|id| !id.is_empty()) {
             let spellings = [id, cells::without_zero_fraction(id), export::unguarded(id)];
-            let found = spellings.iter().find_map(|id| listings.by_id.get(*id));
+            let found = spellings
+                .iter()
+                .find_map(|id| listings.by_id.get(*id))
+                .or_else(|| listings.by_id.get(&format!("{id}.0")));
             let found = found
                 .ok_or_else(|| fault(format!("the group names the listing `{id}`, which the catalog does not have")))?;
             if group.contains(found) {
@@ -69,4 +76,26 @@ pub fn read(path: &Path, listings: &Listings, settings: &Settings) -> Result<Gro
         return Err(Error::file(path, "it needs groups of both labels, 0 and 1").into());
     }
     Ok(GroupFile { table, members, labels })
+}
+
+impl GroupFile {
+    /// Where the file disagrees with its name or with the listings' products. It is still scored as it is.
+    pub fn doubts(&self, set: GroupSet, listings: &Listings) -> Vec<String> {
+        let contradicts = |(group, label): &(&Vec<usize>, &bool)| {
+            let products: Vec<_> = group.iter().filter_map(|at| listings.all[*at].label.as_ref()).collect();
+            let has_twins = products.iter().collect::<HashSet<_>>().len() < products.len();
+            has_twins != **label && (has_twins || products.len() == group.len())
+        };
+        let other_size = self.members.iter().filter(|group| group.len() != set.split.size()).count();
+        let contradicted = self.members.iter().zip(&self.labels).filter(contradicts).count();
+        let doubts = [
+            (other_size, format!("do not have {} listings", set.split.size())),
+            (contradicted, "have a label that their listings' products contradict".into()),
+        ];
+        doubts
+            .into_iter()
+            .filter(|(count, _)| *count > 0)
+            .map(|(count, doubt)| format!("In {set}.csv, {count} of {} groups {doubt}.", self.labels.len()))
+            .collect()
+    }
 }

@@ -53,7 +53,7 @@ pub fn find(listings: &mut [Listing], settings: &Settings, notes: &mut Vec<Strin
     listings.iter_mut().for_each(|listing| listing.image = by_id.get(listing.id.as_str()).map(PathBuf::from));
     match count(listings) {
         0 if !files.is_empty() => return Err(Error::file(&folder, "no file in it is named for a listing, as <itemId>.jpg; set `columns.image` to a column of paths, or to \"\" for no images").into()),
-        found if found < listings.len() => notes.push(format!("{} listings have no image.", listings.len() - found)),
+        found if found < listings.len() => notes.push(format!("Listings without an image: {}.", listings.len() - found)),
         _ => {}
     }
     Ok(())

@@ -20,8 +20,11 @@ impl Listings {
     }
 }
 
+/// A marker of "no label" must not become one big product. Clustering libraries write -1.
 pub fn label(cell: &str) -> Option<String> {
-    (!cell.is_empty()).then(|| cells::without_zero_fraction(cell).to_string())
+    Some(cells::without_zero_fraction(cell))
+        .filter(|label| !cells::is_missing(label) && *label != "-1")
+        .map(String::from)
 }
 
 /// `None` if the folder has no table of listings.
@@ -53,8 +56,10 @@ pub fn read(
         table.map_or_else(String::new, |table| table.place(at))
     };
     // A column in only some of the files would make the parts differ silently.
-    let column = |set: &Option<String>, usual: &str, required: bool| -> Result<Vec<&str>, Failure> {
+    let mut asked_for = vec![];
+    let mut column = |set: &Option<String>, usual: &str, required: bool| -> Result<Vec<&str>, Failure> {
         let name = set.as_deref().unwrap_or(usual);
+        asked_for.push(name.to_string());
         let required = required
             || (!name.is_empty() && (set.is_some() || tables.iter().any(|table| table.column(name).is_some())));
         let mut cells = Vec::new();
@@ -72,14 +77,22 @@ pub fn read(
     let departments = column(&names.department, "departmentIds", false)?;
     let labels = column(&names.label, "label", false)?;
     if labels.iter().all(|cell| cell.is_empty()) && super::groups::files(&settings.data_dir)?.is_empty() {
-        tables[0].require(names.label.as_deref().unwrap_or("label"))?;
+        tables[0].require(names.label.as_deref().filter(|name| !name.is_empty()).unwrap_or("label"))?;
+    }
+    let unused = tables[0].other_columns(&asked_for);
+    if !unused.is_empty() {
+        notes.push(format!("Columns that are not used, unless [columns] maps them: {}.", unused.join(", ")));
+    }
+    let unlabelled = labels.iter().filter(|cell| label(cell).is_none()).count();
+    if unlabelled > 0 {
+        notes.push(format!("Listings without a product label: {unlabelled}."));
     }
 
     let prices = read_prices(&price_cells, &markets);
     if let Some(first) = prices.iter().position(|price| *price == Price::Unreadable) {
         let count = prices.iter().filter(|price| **price == Price::Unreadable).count();
         notes.push(format!(
-            "{count} prices could not be read and count as missing, such as “{:.40}”.",
+            "Prices that could not be read, and count as missing: {count}, such as “{:.40}”.",
             price_cells[first]
         ));
     }

@@ -88,6 +88,7 @@ impl Catalog {
             parts::split_by_product(&mut listings.all, &found, settings.split);
         }
         parts::check(&listings.all, &found)?;
+        notes.extend(found.iter().flat_map(|(set, file)| file.doubts(*set, &listings)));
 
         let (mut by_part, mut places) = (vec![Vec::new(), Vec::new(), Vec::new()], Vec::new());
         for listing in listings.all {

@@ -162,6 +162,9 @@ fn grid(
     if params.splits.iter().any(|split| params.split_name(*split).ends_with('*')) {
         caption += " * Sampled groups.";
     }
+    if !params.left_out.is_empty() {
+        caption += &format!(" Left out: {}.", params.left_out.join(", "));
+    }
     if !params.missing.is_empty() {
         caption += &format!(" Incomplete: {} runs failed.", params.missing.len());
     }
