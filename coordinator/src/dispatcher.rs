@@ -68,6 +68,6 @@ fn carry_out(effect: Effect, workers: &mut HashMap<WorkerId, UnboundedSender<ToW
         }
         Effect::Count { job, number, cause } => news.send(News::Counted { job, number, cause }),
         Effect::GiveUp { job, cause } => news.send(News::GaveUp { job, cause }),
-        Effect::Repair { job, input } => news.send(News::Damaged { artifact: input, reader: Some(job) }),
+        Effect::Repair { job, task, input } => news.send(News::Damaged { artifact: input, reader: Some((job, task)) }),
     }
 }

@@ -9,7 +9,7 @@ use std::{
 
 use tokio::sync::{mpsc::UnboundedSender, watch};
 use twinset_common::{
-    Blocked, Digest, Failure, Job, Manifest, Planner, Store, StoreError, Studies, Study, StudyId, TaskKey,
+    Blocked, Digest, Failure, Job, Manifest, Planner, Store, StoreError, Studies, Study, StudyId, Task, TaskKey,
 };
 use twinset_proto::{Outcome, StudyUpdate};
 
@@ -28,7 +28,7 @@ pub enum News {
     Fractions(Vec<(Job, f32)>),
     Counted { job: Job, number: u32, cause: String },
     GaveUp { job: Job, cause: String },
-    Damaged { artifact: Digest, reader: Option<Job> },
+    Damaged { artifact: Digest, reader: Option<(Job, Arc<Task>)> },
 }
 
 #[derive(Clone)]
@@ -114,16 +114,16 @@ impl Planning {
             }
             News::GaveUp { job, cause } => self.fail(job, cause),
             News::Damaged { artifact, reader } => {
-                let inputs = reader.map(|job| self.inputs_of(job)).unwrap_or_default();
                 self.watched.values_mut().for_each(|watched| watched.pass = None);
-                if let (false, Some(job)) = (self.ledger.repair(artifact)?, reader) {
+                if let (false, Some((job, _))) = (self.ledger.repair(artifact)?, &reader) {
                     self.fail(
-                        job,
+                        *job,
                         format!("{}; run the same command again to replace it", StoreError::Damaged(artifact)),
                     );
                 }
                 // Damage seldom comes alone, and the reader stopped at the first that it met.
-                inputs.into_iter().try_for_each(|input| self.ledger.repair(input).map(drop))?;
+                let mut inputs = reader.iter().flat_map(|(_, task)| task.inputs.values());
+                inputs.try_for_each(|input| self.ledger.repair(input.digest).map(drop))?;
             }
         }
         Ok(())
@@ -149,16 +149,6 @@ impl Planning {
 
     fn waiting_for(&mut self, job: Job) -> impl Iterator<Item = (&StudyId, &mut Watched)> {
         self.watched.iter_mut().filter(move |(_, watched)| watched.computed.contains(&job.key))
-    }
-
-    fn inputs_of(&self, job: Job) -> Vec<Digest> {
-        let planned = self
-            .watched
-            .values()
-            .flat_map(|watched| &watched.pass)
-            .flat_map(Pass::waiting)
-            .find(|planned| planned.key == job.key);
-        planned.into_iter().flat_map(|planned| planned.task.inputs.values()).map(|input| input.digest).collect()
     }
 
     fn fail(&mut self, job: Job, cause: String) {

@@ -107,6 +107,7 @@ pub enum Effect {
     /// Find out what made `input`, which `job` could not read.
     Repair {
         job: Job,
+        task: Arc<Task>,
         input: Digest,
     },
 }

@@ -122,7 +122,7 @@ impl Scheduler {
             Failure::StoreAway(_) => self.set_state(job, State::Paused { until: self.now + PAUSE }),
             Failure::Damaged(input) => {
                 self.set_state(job, State::Paused { until: self.now + PAUSE });
-                self.effects.push(Effect::Repair { job, input });
+                self.effects.push(Effect::Repair { job, task: self.jobs[&job].task.clone(), input });
             }
             Failure::Transient(cause) => self.count_failure(id, job, cause),
             Failure::Permanent(cause) => self.give_up(job, cause),
