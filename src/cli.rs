@@ -1,6 +1,6 @@
 //! Commands and flags.
 
-use std::{num::NonZeroUsize, path::PathBuf};
+use std::{net::IpAddr, num::NonZeroUsize, path::PathBuf};
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
@@ -30,21 +30,72 @@ pub enum Command {
     /// Embed one column of a table, as a .npy matrix with a row for each row
     #[command(after_help = "Example:\n  twinset embed items.csv --column title --out titles.npy")]
     Embed(EmbedArgs),
+    /// Show what a study would compute, and what the store has already
+    Plan(Box<StudyArgs>),
+    /// Queue a study for the store's coordinator, and print its id
+    Submit(Box<SubmitArgs>),
+    /// Show the coordinator, its workers and the latest studies
+    Status {
+        #[arg(long)]
+        json: bool,
+    },
+    /// Stop a study. What it has computed stays in the store
+    Cancel {
+        /// Its id, or the start of it [default: the one queued study]
+        id: Option<String>,
+    },
+    /// Write a finished study's result folder
+    Results {
+        /// Its id, or the start of it [default: the latest study]
+        id: Option<String>,
+        /// The result folder [default: results/<timestamp>]
+        #[arg(long, value_name = "DIR")]
+        out: Option<PathBuf>,
+    },
+    /// Schedule the store's studies, once it has no other coordinator
+    Coordinator {
+        /// The interface to listen on; the port is a free one
+        #[arg(long, default_value = "0.0.0.0", value_name = "IP")]
+        listen: IpAddr,
+        /// The name that workers reach it by [default: the interface's address, or for all interfaces this host's name]
+        #[arg(long, value_name = "HOST")]
+        advertise: Option<String>,
+    },
     /// Work for the store's coordinator. `run` and `embed` start their own workers
     Worker(WorkerArgs),
 }
 
 #[derive(Args)]
 pub struct RunArgs {
+    #[command(flatten)]
+    pub study: StudyArgs,
+    /// The result folder [default: results/<timestamp>]
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+    #[command(flatten)]
+    pub local: LocalArgs,
+}
+
+#[derive(Args)]
+pub struct SubmitArgs {
+    #[command(flatten)]
+    pub study: StudyArgs,
+    /// Stay to show progress, and write the result folder
+    #[arg(long)]
+    pub wait: bool,
+    /// The result folder [default: results/<timestamp>]
+    #[arg(long, value_name = "DIR", requires = "wait")]
+    pub out: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct StudyArgs {
     /// A study file (TOML) or a data folder
     #[arg(value_name = "STUDY", required_unless_present = "data_dir")]
     pub source: Option<PathBuf>,
     /// Which study to run
     #[arg(long, default_value = "group-validity", value_name = "NAME")]
     pub study: String,
-    /// The result folder [default: results/<timestamp>]
-    #[arg(long, value_name = "DIR")]
-    pub out: Option<PathBuf>,
     /// Any of random, cosine, projection, attention [default: all]
     #[arg(long, value_delimiter = ',', value_name = "A,B")]
     pub methods: Option<Vec<String>>,
@@ -78,8 +129,9 @@ pub struct RunArgs {
     /// Score the models that an earlier run saved there, without training
     #[arg(long, value_name = "DIR")]
     pub model_dir: Option<PathBuf>,
-    #[command(flatten)]
-    pub local: LocalArgs,
+    /// Where models run
+    #[arg(long, value_enum, default_value_t)]
+    pub device: Device,
 }
 
 #[derive(Args)]
@@ -97,6 +149,9 @@ pub struct EmbedArgs {
     /// The table's encoding
     #[arg(long, default_value = "utf-8")]
     pub encoding: String,
+    /// Where models run
+    #[arg(long, value_enum, default_value_t)]
+    pub device: Device,
     #[command(flatten)]
     pub local: LocalArgs,
 }
@@ -106,9 +161,6 @@ pub struct LocalArgs {
     /// How many worker processes share this machine's cores; 0 leaves the work to `twinset worker`
     #[arg(long, default_value_t = 1, value_name = "N")]
     pub local_workers: usize,
-    /// Where models run
-    #[arg(long, value_enum, default_value_t)]
-    pub device: Device,
 }
 
 #[derive(Args)]

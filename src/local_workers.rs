@@ -17,7 +17,7 @@ use tokio::{
 };
 use twinset_coordinator::scheduler::SILENCE_LIMIT;
 
-use crate::cli::LocalArgs;
+use crate::cli::Device;
 
 /// How long workers get to save checkpoints when the command ends.
 const GRACE: Duration = Duration::from_secs(4);
@@ -33,15 +33,13 @@ pub struct LocalWorkers {
 }
 
 impl LocalWorkers {
-    pub fn start(store: &Path, local: LocalArgs, runtime: &Handle) -> Result<Self> {
-        let (cores, count) = (std::thread::available_parallelism().map_or(1, NonZeroUsize::get), local.local_workers);
+    pub fn start(store: &Path, count: usize, device: Device, runtime: &Handle) -> Result<Self> {
+        let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
         let (mut keepers, stop) = (JoinSet::new(), watch::Sender::new(false));
         for index in 0..count {
             let slots = ((cores + index) / count).max(1).to_string();
             let mut command = Command::new(std::env::current_exe()?);
-            command
-                .args(["worker", "--attached", "--slots", &slots, "--device", local.device.name(), "--store"])
-                .arg(store);
+            command.args(["worker", "--attached", "--slots", &slots, "--device", device.name(), "--store"]).arg(store);
             // In its own process group it does not see Ctrl-C, so it is never mistaken for one that died.
             command
                 .env("RAYON_NUM_THREADS", &slots)

@@ -6,6 +6,7 @@ mod local_workers;
 mod output;
 mod progress;
 mod session;
+mod signals;
 
 use std::process::ExitCode;
 
@@ -23,7 +24,7 @@ fn main() -> ExitCode {
     progress::start_logging();
     match commands::execute(cli) {
         Ok(()) => ExitCode::SUCCESS,
-        Err(error) if error.is::<session::Interrupted>() => {
+        Err(error) if error.is::<signals::Interrupted>() => {
             progress::tell(error);
             ExitCode::from(INTERRUPTED)
         }

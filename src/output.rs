@@ -8,19 +8,60 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use jiff::ZonedDateTime;
+use jiff::{Timestamp, ZonedDateTime};
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use twinset_common::{Artifact, Digest, Store};
+use twinset_common::{Artifact, Digest, Merged, Store, StudyId};
+
+use crate::progress::{print, tell};
 
 const RECORD: &str = "run.json";
 
+/// Where a study's result will go.
+pub struct ResultFolder {
+    pub path: PathBuf,
+    _reserved: Option<Reserved>,
+}
+
+impl ResultFolder {
+    pub fn claim(out: Option<PathBuf>) -> Result<Self> {
+        let (path, reserved) = match out {
+            Some(path) => (path, None),
+            None => Reserved::new().map(|reserved| (reserved.0.clone(), Some(reserved)))?,
+        };
+        check_folder(&path)?;
+        Ok(Self { path: std::path::absolute(path)?, _reserved: reserved })
+    }
+
+    pub fn write(&self, store: &Store, id: StudyId, merged: &Merged) -> Result<()> {
+        let (submission, mut record) = (store.submission(id)?, merged.record.clone());
+        record["twinset"] = json!(env!("CARGO_PKG_VERSION"));
+        record["study"] = json!(submission.study);
+        record["id"] = json!(id);
+        record["submitted"] = json!(Timestamp::try_from(submission.time)?.to_string());
+        record["written"] = json!(Timestamp::now().to_string());
+        write_folder(store, &merged.files, record, &self.path)
+    }
+
+    /// Prints the table, and fails if the study has gaps.
+    pub fn announce(&self, merged: &Merged, failures: &[String]) -> Result<()> {
+        print(&merged.table);
+        tell(format_args!("\nResults: {}", self.path.display()));
+        ensure!(
+            failures.is_empty(),
+            "the results are incomplete, because these tasks failed:\n  {}",
+            failures.join("\n  ")
+        );
+        Ok(())
+    }
+}
+
 /// A new `results/<timestamp>` that no other run can take. If it stays empty, it goes again.
-pub struct Reserved(pub PathBuf);
+struct Reserved(PathBuf);
 
 impl Reserved {
-    pub fn new(now: &ZonedDateTime) -> Result<Self> {
-        let name = now.strftime("results/%Y-%m-%d_%H-%M-%S").to_string();
+    fn new() -> Result<Self> {
+        let name = ZonedDateTime::now().strftime("results/%Y-%m-%d_%H-%M-%S").to_string();
         fs::create_dir_all("results").context("cannot create the folder results")?;
         let (mut path, mut number) = (name.clone(), 1);
         while let Err(error) = fs::create_dir(&path) {
@@ -52,7 +93,7 @@ fn earlier_files(out: &Path) -> Option<BTreeMap<PathBuf, Artifact>> {
 }
 
 /// Fails now if the result could not be written later.
-pub fn check_folder(out: &Path) -> Result<()> {
+fn check_folder(out: &Path) -> Result<()> {
     let is_scratch = |entry: fs::DirEntry| entry.file_name().to_string_lossy().starts_with(".twinset");
     let is_free = !out.exists() || fs::read_dir(out).is_ok_and(|entries| entries.flatten().all(is_scratch));
     ensure!(
@@ -91,7 +132,7 @@ pub fn write_file(store: &Store, artifact: Artifact, out: &Path) -> Result<()> {
 }
 
 /// Writes `files` and `run.json`. An earlier result in `out` is replaced; what the user added stays.
-pub fn write_folder(store: &Store, files: &BTreeMap<String, Artifact>, mut record: Value, out: &Path) -> Result<()> {
+fn write_folder(store: &Store, files: &BTreeMap<String, Artifact>, mut record: Value, out: &Path) -> Result<()> {
     let scratch = scratch_for(out)?;
     let staged = scratch.path().join("result");
     let is_inside = |name: &Path| name.components().all(|part| matches!(part, Component::Normal(_)));

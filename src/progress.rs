@@ -34,13 +34,18 @@ pub fn tell(line: impl std::fmt::Display) {
     writeln!(io::stderr(), "{line}").ok();
 }
 
+/// The same for standard output, which carries a command's result.
+pub fn print(text: impl std::fmt::Display) {
+    write!(io::stdout(), "{text}").ok();
+}
+
 /// Warnings and notices by default; `TWINSET_LOG=info` or `debug` gives more, with times.
 pub fn start_logging() {
     let logger = tracing_subscriber::fmt().with_ansi(false).with_writer(|| AboveBars);
     match EnvFilter::try_from_env("TWINSET_LOG") {
         Ok(filter) => logger.with_env_filter(filter).init(),
         Err(_) => logger
-            .with_env_filter("error,twinset=warn,notice=info")
+            .with_env_filter("error,twinset=warn,twinset::notice=info")
             .without_time()
             .with_target(false)
             .with_level(false)

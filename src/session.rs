@@ -5,62 +5,41 @@ use std::{
     net::Ipv4Addr,
     path::{Path, PathBuf},
     pin::Pin,
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
 use anyhow::{Result, anyhow, bail};
-use tokio::{
-    runtime::Runtime,
-    signal::unix::{SignalKind, signal},
-};
-use twinset_common::{Digest, Endpoint, Merged, Request, Store, StoreError, StudyId, Submission};
-use twinset_coordinator::{Coordinator, Owner, Succession};
-use twinset_proto::{Outcome, WatchRequest};
+use tokio::runtime::Runtime;
+use twinset_common::{Digest, Endpoint, Merged, Outcome, Request, Store, StoreError, StudyId, Submission};
+use twinset_coordinator::{Coordinator, Listen, Owner, Succession};
+use twinset_proto::WatchRequest;
 use twinset_studies::{STUDIES, gpu_name};
 
 use crate::{
-    cli::{Device, LocalArgs},
+    cli::Device,
     local_workers::LocalWorkers,
     progress::Progress,
+    signals::{Interrupted, stop_signal},
 };
 
 /// How often damaged result files are made again before the command gives up.
 const REPAIRS: usize = 5;
 const LOOK_AGAIN: Duration = Duration::from_millis(100);
 
-#[derive(Debug)]
-pub struct Interrupted;
-
-impl std::error::Error for Interrupted {}
-
-impl std::fmt::Display for Interrupted {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("Stopped. The work so far is kept, and the same command goes on from here.")
-    }
-}
-
-pub struct Finished {
-    pub table: String,
-    pub failures: Vec<String>,
-}
-
-/// Resolves on Ctrl-C or TERM, which from this call on no longer end the process by themselves.
-pub fn stop_signal(runtime: &Runtime) -> Result<impl Future<Output = ()> + use<>> {
-    let _inside = runtime.enter();
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    Ok(async move {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    })
+/// What a command brings besides its study.
+#[derive(Clone, Copy)]
+pub enum Role {
+    /// Nothing: it waits for a coordinator and its workers.
+    Guest,
+    /// This many workers, and a coordinator if the store has none.
+    Host { workers: usize, device: Device },
 }
 
 pub struct Session<'a> {
     runtime: &'a Runtime,
-    store: Store,
+    pub store: Store,
     folder: PathBuf,
-    local: LocalArgs,
+    role: Role,
     stop: Pin<Box<dyn Future<Output = ()>>>,
     /// Declared before the coordinator, so that the workers hand their leases back before it stops.
     workers: Option<LocalWorkers>,
@@ -68,45 +47,38 @@ pub struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
-    pub fn open(folder: &Path, local: LocalArgs, runtime: &'a Runtime) -> Result<Self> {
-        if local.device == Device::Cuda && local.local_workers > 0 {
+    pub fn open(folder: &Path, role: Role, runtime: &'a Runtime) -> Result<Self> {
+        if let Role::Host { workers: 1.., device: Device::Cuda } = role {
             gpu_name()?;
         }
         let (store, stop) = (Store::open(folder, runtime.handle().clone())?, Box::pin(stop_signal(runtime)?));
-        Ok(Self { runtime, store, folder: folder.into(), local, stop, workers: None, coordinator: None })
+        Ok(Self { runtime, store, folder: folder.into(), role, stop, workers: None, coordinator: None })
     }
 
-    /// Runs a study, and hands its result to `copy_out`.
-    pub fn complete(
-        mut self,
-        study: &str,
-        request: Request,
-        copy_out: impl Fn(&Store, &Merged) -> Result<()>,
-    ) -> Result<Finished> {
-        let (study, store) = (STUDIES.named(study).map_err(anyhow::Error::msg)?, self.store.clone());
+    pub fn take_in(&mut self, study: &str, request: Request) -> Result<Submission> {
+        let (study, store, time) =
+            (STUDIES.named(study).map_err(anyhow::Error::msg)?, self.store.clone(), SystemTime::now());
         let taking_in = self.runtime.spawn_blocking(move || study.take_in(&request, &store));
         let brief = self.wait_for(taking_in)??.map_err(anyhow::Error::msg)?;
-        let id = self.store.submit(&Submission { study: study.name().into(), brief })?;
-        if self.local.local_workers == 0 {
-            tracing::info!(target: "notice", "The work is left to `twinset worker --store {}`.", self.folder.display());
+        Ok(Submission { study: study.name().into(), brief, time })
+    }
+
+    /// Sees a submitted study to its end, and hands its result to `copy_out`. Also gives its failures.
+    pub fn complete(
+        mut self,
+        id: StudyId,
+        copy_out: impl Fn(&Store, &Merged) -> Result<()>,
+    ) -> Result<(Merged, Vec<String>)> {
+        if let Role::Host { workers: 0, .. } = self.role {
+            tracing::info!(target: "twinset::notice", "The work is left to `twinset worker --store {}`.", self.folder.display());
         }
         let (mut damaged, mut progress) = (Vec::new(), Progress::default());
         for _ in 0..=REPAIRS {
-            let Outcome { merged, failures } = self.watch(id, &damaged, &mut progress)?;
-            if merged.is_empty() {
-                bail!("the study failed:\n  {}", failures.join("\n  "));
-            }
-            let merged: Merged = serde_json::from_slice(&merged)?;
-            let Err(error) = copy_out(&self.store, &merged) else {
-                return Ok(Finished { table: merged.table, failures });
-            };
+            let (merged, failures) = merged(self.watch(id, &damaged, &mut progress)?)?;
+            let Err(error) = copy_out(&self.store, &merged) else { return Ok((merged, failures)) };
             let Some(StoreError::Damaged(_)) = error.downcast_ref() else { return Err(error) };
-            damaged = merged
-                .files
-                .values()
-                .map(|file| file.digest)
-                .filter(|digest| self.store.blob(*digest).is_err())
-                .collect();
+            let files = merged.files.values().map(|file| file.digest);
+            damaged = files.filter(|digest| self.store.blob(*digest).is_err()).collect();
         }
         Err(anyhow!("a result in the store is damaged and could not be made again; run the same command once more"))
     }
@@ -136,35 +108,41 @@ impl<'a> Session<'a> {
             WatchRequest { study_id: id.to_string(), damaged: damaged.iter().map(Digest::to_string).collect() };
         loop {
             if let Some(owner) = self.find_owner(&mut succession)? {
-                if self.workers.is_none() && self.local.local_workers > 0 {
-                    self.workers = Some(LocalWorkers::start(&self.folder, self.local, self.runtime.handle())?);
+                if let (None, Role::Host { workers: count @ 1.., device }) = (&self.workers, self.role) {
+                    self.workers = Some(LocalWorkers::start(&self.folder, count, device, self.runtime.handle())?);
                 }
                 if let Some(outcome) = self.wait_for(follow(&owner, request.clone(), progress))? {
-                    return Ok(outcome);
+                    return Ok(serde_json::from_slice(&outcome)?);
                 }
-                if !std::mem::replace(&mut told, true) {
-                    tracing::info!(target: "notice", "The store's coordinator does not answer; taking over once it is surely gone.");
-                }
+            }
+            // The study may have ended with the last coordinator, or been cancelled without one.
+            if let (true, Ok(Some(outcome))) = (damaged.is_empty(), self.store.outcome(id)) {
+                return Ok(outcome);
+            }
+            if self.store.is_cancelled(id).unwrap_or(false) {
+                bail!("the study was cancelled");
+            }
+            if !std::mem::replace(&mut told, true) {
+                let plan =
+                    if let Role::Guest = self.role { "waiting for one" } else { "taking over once it is surely gone" };
+                tracing::info!(target: "twinset::notice", "No coordinator of this store answers; {plan}.");
             }
             self.wait_for(async { tokio::time::sleep(LOOK_AGAIN).await })?;
         }
     }
 
-    /// The store's owner, which this process becomes if there is none.
+    /// The store's owner, which a host becomes if there is none.
     fn find_owner(&mut self, succession: &mut Succession) -> Result<Option<Endpoint>> {
-        match succession.look(&self.store) {
-            Ok(Owner::Present(endpoint)) => Ok(endpoint),
-            Ok(Owner::Vacant { next_epoch }) => {
-                self.coordinator = Coordinator::start(
-                    &self.store,
-                    STUDIES,
-                    next_epoch,
-                    Ipv4Addr::LOCALHOST.into(),
-                    self.runtime.handle(),
-                )?;
+        match (succession.look(&self.store), self.role) {
+            (Ok(Owner::Present(endpoint)), _) => Ok(endpoint),
+            (Ok(Owner::Vacant { .. }), Role::Guest) => Ok(None),
+            (Ok(Owner::Vacant { next_epoch }), Role::Host { .. }) => {
+                let listen = Listen { interface: Ipv4Addr::LOCALHOST.into(), host: None };
+                self.coordinator =
+                    Coordinator::start(&self.store, STUDIES, next_epoch, &listen, self.runtime.handle())?;
                 Ok(self.coordinator.as_ref().map(|coordinator| coordinator.endpoint.clone()))
             }
-            Err(error) => {
+            (Err(error), _) => {
                 tracing::warn!("{error}");
                 Ok(None)
             }
@@ -172,15 +150,21 @@ impl<'a> Session<'a> {
     }
 }
 
-/// `None` if the coordinator cannot be reached, or goes away.
-async fn follow(owner: &Endpoint, request: WatchRequest, progress: &mut Progress) -> Option<Outcome> {
+/// An outcome's result and failures, or an error if it has no result.
+pub fn merged(Outcome { merged, failures }: Outcome) -> Result<(Merged, Vec<String>)> {
+    let merged = merged.ok_or_else(|| anyhow!("the study failed:\n  {}", failures.join("\n  ")))?;
+    Ok((merged, failures))
+}
+
+/// The outcome as JSON, or `None` if the coordinator cannot be reached or goes away.
+async fn follow(owner: &Endpoint, request: WatchRequest, progress: &mut Progress) -> Option<Vec<u8>> {
     let mut client = twinset_proto::connect(&owner.address, &owner.certificate, &owner.token).await.ok()?;
     let mut updates = client.watch(request).await.ok()?.into_inner();
     loop {
         let update = updates.message().await.ok()??;
         progress.show(&update.stages);
-        if update.outcome.is_some() {
-            return update.outcome;
+        if !update.outcome.is_empty() {
+            return Some(update.outcome);
         }
     }
 }

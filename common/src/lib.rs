@@ -12,6 +12,6 @@ mod task;
 pub use digest::{Artifact, Digest};
 pub use failure::Failure;
 pub use planner::{Blocked, Known, Planned, Planner};
-pub use store::{Endpoint, Pulse, Store, StoreError, Submission};
+pub use store::{Endpoint, Outcome, Pulse, Store, StoreError, Submission};
 pub use study::{Merged, Request, Shared, Studies, Study, StudyId, TaskContext};
 pub use task::{Hints, Job, Manifest, Resource, Task, TaskKey};

@@ -27,8 +27,15 @@ pub struct Request {
     pub overrides: Value,
     /// Where its models run.
     pub device: Resource,
-    /// Where the result will go, as an absolute path. It must not replace an input.
-    pub out: PathBuf,
+    /// Where the result will go, if that is known yet. It must not replace an input.
+    pub out: Option<PathBuf>,
+}
+
+impl Request {
+    /// `out` with its links resolved, if something is there already.
+    pub fn resolved_out(&self) -> Option<PathBuf> {
+        self.out.as_ref()?.canonicalize().ok()
+    }
 }
 
 /// A finished study's result folder.

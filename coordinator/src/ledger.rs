@@ -5,7 +5,11 @@ use std::{
     sync::Arc,
 };
 
-use twinset_common::{Digest, Job, Manifest, Store, StoreError, TaskKey};
+use serde_json::Value;
+use twinset_common::{Blocked, Digest, Job, Manifest, Planner, Store, StoreError, Study, TaskKey};
+use twinset_proto::Stage;
+
+use crate::merge::Pass;
 
 /// A disk that damages one output this often will go on doing so.
 const REMAKE_LIMIT: u32 = 8;
@@ -32,6 +36,26 @@ impl Ledger {
                 unknown.insert((job, manifest.map(Arc::new))).clone()
             }
         })
+    }
+
+    /// Asks a study for its plan. `failed` holds the causes of the tasks that it has given up.
+    pub fn plan(
+        &mut self,
+        study: &dyn Study,
+        brief: &Value,
+        failed: &HashMap<TaskKey, String>,
+    ) -> Result<Pass, StoreError> {
+        let mut trouble = None;
+        let mut look_up = |key| {
+            // One silent store is enough: asking again for every task would take minutes.
+            let found = trouble.is_none().then(|| self.look_up(key).map_err(|error| trouble = Some(error)).ok());
+            let manifest = found.flatten().and_then(|(_, manifest)| manifest);
+            manifest.ok_or_else(|| failed.get(&key).cloned().map_or(Blocked::Waiting, Blocked::Failed))
+        };
+        let mut planner = Planner::new(study.name(), &mut look_up);
+        let merged = study.plan(brief, &mut planner);
+        let pass = Pass { tasks: planner.tasks, stages: planner.stages, merged };
+        trouble.map_or(Ok(pass), Err)
     }
 
     /// A late commit of a voided generation changes nothing.
@@ -68,4 +92,10 @@ impl Ledger {
         }
         Ok(self.awaited.contains(&artifact))
     }
+}
+
+/// How far a study is, from the store alone.
+pub fn survey(store: &Store, study: &dyn Study, brief: &Value) -> Result<Vec<Stage>, StoreError> {
+    let pass = Ledger::new(store.clone()).plan(study, brief, &HashMap::new())?;
+    Ok(pass.progress(&HashSet::new(), &HashMap::new()))
 }

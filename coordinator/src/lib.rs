@@ -12,8 +12,9 @@ pub mod scheduler;
 mod server;
 mod service;
 
+pub use ledger::survey;
 pub use ownership::{Owner, Succession};
-pub use server::Coordinator;
+pub use server::{Coordinator, Listen};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -3,8 +3,8 @@
 use std::collections::{HashMap, HashSet};
 
 use serde_json::{Value, json};
-use twinset_common::{Blocked, Merged, Planned, TaskKey};
-use twinset_proto::{Outcome, Stage};
+use twinset_common::{Blocked, Merged, Outcome, Planned, TaskKey};
+use twinset_proto::Stage;
 
 /// The result of asking a study for its plan.
 pub struct Pass {
@@ -56,7 +56,7 @@ impl Pass {
                 merged.record["failures"] = json!(failures);
                 merged.record["tasks"] =
                     self.tasks.iter().filter_map(|planned| task_record(planned, computed)).collect();
-                json!(merged).to_string().into_bytes()
+                Some(merged)
             }
             Err(blocked) => {
                 if failures.is_empty() {
@@ -65,7 +65,7 @@ impl Pass {
                         Blocked::Waiting => "the study waits for a task that it did not plan".into(),
                     });
                 }
-                Vec::new()
+                None
             }
         };
         Some(Outcome { merged, failures })

@@ -1,17 +1,15 @@
-//! The planning thread. It asks each watched study for its plan whenever a task ends, tells the
+//! The planning thread. It asks each watched or queued study for its plan whenever a task ends, tells the
 //! scheduler what can run, and tells watchers how far things are. All store I/O happens here.
 
 use std::{
     collections::{HashMap, HashSet, hash_map::Entry},
     sync::{Arc, mpsc},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use tokio::sync::{mpsc::UnboundedSender, watch};
-use twinset_common::{
-    Blocked, Digest, Failure, Job, Manifest, Planner, Store, StoreError, Studies, Study, StudyId, Task, TaskKey,
-};
-use twinset_proto::{Outcome, StudyUpdate};
+use twinset_common::{Digest, Job, Manifest, Outcome, Store, StoreError, Studies, Study, StudyId, Task, TaskKey};
+use twinset_proto::{Stage, StudyUpdate};
 
 use crate::{
     dispatcher::Input,
@@ -21,6 +19,8 @@ use crate::{
 };
 
 const IDLE: Duration = Duration::from_millis(250);
+/// How often to look in the store for submissions and cancellations.
+const POLL: Duration = Duration::from_secs(1);
 
 pub enum News {
     Watch { id: StudyId, damaged: Vec<Digest>, watcher: watch::Sender<StudyUpdate> },
@@ -45,6 +45,7 @@ struct Watched {
     study: &'static dyn Study,
     brief: serde_json::Value,
     watchers: Vec<watch::Sender<StudyUpdate>>,
+    queued: bool,
     counted: HashMap<TaskKey, u32>,
     failed: HashMap<TaskKey, String>,
     computed: HashSet<TaskKey>,
@@ -68,7 +69,12 @@ impl Planning {
     }
 
     pub fn run(mut self, inbox: mpsc::Receiver<News>) {
+        let mut next_poll = Instant::now();
         while !self.scheduler.is_closed() {
+            if next_poll <= Instant::now() {
+                self.poll().unwrap_or_else(|error| tracing::warn!("{error}"));
+                next_poll = Instant::now() + POLL;
+            }
             // Taking all waiting news first makes one pass of planning serve many commits.
             for news in inbox.recv_timeout(IDLE).into_iter().chain(inbox.try_iter()) {
                 if let Err(error) = self.hear(news) {
@@ -83,21 +89,71 @@ impl Planning {
         }
     }
 
+    fn poll(&mut self) -> Result<(), StoreError> {
+        for id in self.store.queued()? {
+            if !self.watched.get(&id).is_some_and(|watched| watched.queued) {
+                match self.open(id, false)? {
+                    Ok(watched) => watched.queued = true,
+                    Err(outcome) => self.store.end(id, &outcome)?,
+                }
+            }
+        }
+        for id in self.watched.keys().copied().collect::<Vec<_>>() {
+            if self.store.is_cancelled(id)? {
+                self.end(id, Vec::new(), &Outcome::failed("it was cancelled"))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The study, or its outcome if it has ended (unless it is to run `again`) or cannot be run.
+    fn open(&mut self, id: StudyId, again: bool) -> Result<Result<&mut Watched, Outcome>, StoreError> {
+        if !again && !self.watched.contains_key(&id) {
+            match self.store.outcome(id) {
+                Ok(Some(outcome)) => return Ok(Err(outcome)),
+                // A damaged outcome is merged anew from the tasks.
+                Ok(None) | Err(StoreError::Unreadable { .. }) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(Ok(match self.watched.entry(id) {
+            Entry::Occupied(watched) => watched.into_mut(),
+            Entry::Vacant(new) => {
+                let submission = match self.store.submission(id) {
+                    Err(error @ StoreError::Unreadable { .. }) => return Ok(Err(Outcome::failed(error))),
+                    read => read?,
+                };
+                let study = match self.studies.named(&submission.study) {
+                    Ok(study) => study,
+                    Err(failure) => return Ok(Err(Outcome::failed(failure))),
+                };
+                let (watchers, failed, computed) = Default::default();
+                let counted = self.store.counted_failures(id)?;
+                new.insert(Watched {
+                    study,
+                    brief: submission.brief,
+                    watchers,
+                    queued: false,
+                    counted,
+                    failed,
+                    computed,
+                    pass: None,
+                })
+            }
+        }))
+    }
+
     fn hear(&mut self, news: News) -> Result<(), StoreError> {
         match news {
-            News::Watch { id, damaged, watcher } => match self.load(id) {
+            // If the store is away, the watcher is dropped, and its client asks again.
+            News::Watch { id, damaged, watcher } => match self.open(id, !damaged.is_empty())? {
                 Ok(watched) => {
                     watched.watchers.push(watcher);
                     // The ledger learns who made what by planning, so plan before repairing.
                     self.plan(id)?;
                     damaged.into_iter().try_for_each(|artifact| self.hear(News::Damaged { artifact, reader: None }))?;
                 }
-                // Dropping the watcher makes its client ask again.
-                Err(Failure::StoreAway(cause)) => tracing::warn!("{cause}"),
-                Err(failure) => {
-                    let outcome = Outcome { failures: vec![failure.to_string()], ..Outcome::default() };
-                    watcher.send_modify(|update| update.outcome = Some(outcome));
-                }
+                Err(outcome) => drop(watcher.send(last_update(Vec::new(), &outcome))),
             },
             News::Fractions(fractions) => {
                 self.fractions.extend(fractions.into_iter().map(|(job, fraction)| (job.key, fraction)))
@@ -129,24 +185,6 @@ impl Planning {
         Ok(())
     }
 
-    fn load(&mut self, id: StudyId) -> Result<&mut Watched, Failure> {
-        Ok(match self.watched.entry(id) {
-            Entry::Occupied(watched) => watched.into_mut(),
-            Entry::Vacant(new) => {
-                let submission = self.store.submission(id)?;
-                new.insert(Watched {
-                    study: self.studies.named(&submission.study)?,
-                    brief: submission.brief,
-                    watchers: Vec::new(),
-                    counted: self.store.counted_failures(id)?,
-                    failed: HashMap::new(),
-                    computed: HashSet::new(),
-                    pass: None,
-                })
-            }
-        })
-    }
-
     fn waiting_for(&mut self, job: Job) -> impl Iterator<Item = (&StudyId, &mut Watched)> {
         self.watched.iter_mut().filter(move |(_, watched)| watched.computed.contains(&job.key))
     }
@@ -164,21 +202,7 @@ impl Planning {
 
     fn plan(&mut self, id: StudyId) -> Result<(), StoreError> {
         let Some(watched) = self.watched.get_mut(&id).filter(|watched| watched.pass.is_none()) else { return Ok(()) };
-        let mut trouble = None;
-        let mut look_up = |key| {
-            // One silent store is enough: asking again for every task would take minutes.
-            let found = if trouble.is_none() {
-                self.ledger.look_up(key).map_err(|error| trouble = Some(error))
-            } else {
-                Err(())
-            };
-            let manifest = found.ok().and_then(|(_, manifest)| manifest);
-            manifest.ok_or_else(|| watched.failed.get(&key).cloned().map_or(Blocked::Waiting, Blocked::Failed))
-        };
-        let mut planner = Planner::new(watched.study.name(), &mut look_up);
-        let merged = watched.study.plan(&watched.brief, &mut planner);
-        let pass = Pass { tasks: planner.tasks, stages: planner.stages, merged };
-        trouble.map_or(Ok(()), Err)?;
+        let pass = self.ledger.plan(watched.study, &watched.brief, &watched.failed)?;
         let mut runnable = Vec::new();
         for planned in pass.waiting() {
             watched.computed.insert(planned.key);
@@ -196,15 +220,33 @@ impl Planning {
 
     fn advance(&mut self, id: StudyId) -> Result<(), StoreError> {
         self.plan(id)?;
-        let Some(Watched { pass: Some(pass), computed, watchers, .. }) = self.watched.get_mut(&id) else {
+        let Some(Watched { pass: Some(pass), computed, watchers, queued, .. }) = self.watched.get_mut(&id) else {
             return Ok(());
         };
-        let update = StudyUpdate { stages: pass.progress(computed, &self.fractions), outcome: pass.outcome(computed) };
-        watchers.retain(|watcher| watcher.send(update.clone()).is_ok());
-        if watchers.is_empty() || update.outcome.is_some() {
+        let stages = pass.progress(computed, &self.fractions);
+        if let Some(outcome) = pass.outcome(computed) {
+            return self.end(id, stages, &outcome);
+        }
+        watchers.retain(|watcher| watcher.send(StudyUpdate { stages: stages.clone(), outcome: Vec::new() }).is_ok());
+        if watchers.is_empty() && !*queued {
             self.watched.remove(&id);
             self.want(id, Vec::new());
         }
         Ok(())
     }
+
+    fn end(&mut self, id: StudyId, stages: Vec<Stage>, outcome: &Outcome) -> Result<(), StoreError> {
+        self.store.end(id, outcome)?;
+        tracing::info!(study = %id, failures = outcome.failures.len(), "a study ended");
+        let update = last_update(stages, outcome);
+        for watcher in self.watched.remove(&id).into_iter().flat_map(|watched| watched.watchers) {
+            watcher.send_replace(update.clone());
+        }
+        self.want(id, Vec::new());
+        Ok(())
+    }
+}
+
+fn last_update(stages: Vec<Stage>, outcome: &Outcome) -> StudyUpdate {
+    StudyUpdate { stages, outcome: serde_json::json!(outcome).to_string().into_bytes() }
 }

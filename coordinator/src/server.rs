@@ -20,8 +20,16 @@ use uuid::Uuid;
 use crate::{
     Error, dispatcher, ownership,
     planning::{NewsSender, Planning},
+    scheduler::SILENCE_LIMIT,
     service::Service,
 };
+
+/// Where a coordinator listens.
+pub struct Listen {
+    pub interface: IpAddr,
+    /// The name that others reach it by, if not the interface's address.
+    pub host: Option<String>,
+}
 
 /// A running coordinator. Dropping it releases the store to the next.
 pub struct Coordinator {
@@ -30,25 +38,31 @@ pub struct Coordinator {
 }
 
 impl Coordinator {
-    /// Claims `epoch` and serves on a free port of `host`. `None` if a rival claimed it first.
+    /// Claims `epoch` and serves on a free port. `None` if a rival claimed it first.
     pub fn start(
         store: &Store,
         studies: Studies,
         epoch: u64,
-        host: IpAddr,
+        listen: &Listen,
         runtime: &Handle,
     ) -> Result<Option<Self>, Error> {
-        let listener = TcpListener::bind((host, 0))?;
+        let listener = TcpListener::bind((listen.interface, 0))?;
         listener.set_nonblocking(true)?;
         let keys = rcgen::generate_simple_self_signed([SERVER_NAME.to_string()])?;
         let endpoint = Endpoint {
             epoch,
-            address: listener.local_addr()?.to_string(),
+            address: match &listen.host {
+                Some(host) => format!("{host}:{}", listener.local_addr()?.port()),
+                None => listener.local_addr()?.to_string(),
+            },
             certificate: keys.cert.pem(),
             token: format!("{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple()),
         };
         let identity = Identity::from_pem(&endpoint.certificate, keys.signing_key.serialize_pem());
-        let mut server = Server::builder().tls_config(ServerTlsConfig::new().identity(identity))?;
+        // Pings end the stream of a worker whose node vanished.
+        let mut server = Server::builder()
+            .http2_keepalive_interval(Some(SILENCE_LIMIT))
+            .tls_config(ServerTlsConfig::new().identity(identity))?;
         if !store.claim(&endpoint)? {
             return Ok(None);
         }
@@ -58,7 +72,8 @@ impl Coordinator {
         let planning = Planning::new(store.clone(), studies, inputs.clone());
         thread::Builder::new().name("planning".into()).spawn(|| planning.run(inbox))?;
 
-        let service = Service { inputs, news: NewsSender(news.clone()), connections: 0.into() };
+        let service =
+            Service { inputs, news: NewsSender(news.clone()), connections: 0.into(), roster: Default::default() };
         let service = CoordinatorServer::new(service).max_decoding_message_size(MAX_MESSAGE_BYTES);
         let router = server.add_service(InterceptedService::new(service, require_token(&endpoint.token)));
         let listener = {
@@ -81,6 +96,11 @@ impl Coordinator {
             drop(owning);
         })?;
         Ok(Some(Self { endpoint, holder: Some((stop, holder)) }))
+    }
+
+    /// False once a successor has taken the store.
+    pub fn owns_the_store(&self) -> bool {
+        self.holder.as_ref().is_some_and(|(_, holder)| !holder.is_finished())
     }
 }
 

@@ -1,10 +1,15 @@
 //! The gRPC service: messages in, events and news out.
 
 use std::{
+    collections::BTreeMap,
     pin::Pin,
-    sync::atomic::{AtomicU64, Ordering},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
 };
 
+use parking_lot::Mutex;
 use tokio::sync::{
     mpsc::{self, UnboundedSender},
     watch,
@@ -16,8 +21,8 @@ use tokio_stream::{
 use tonic::{Request, Response, Status, Streaming};
 use twinset_common::{Failure, Job, StudyId, TaskKey};
 use twinset_proto::{
-    Failed, FromWorker, JobId, StudyUpdate, ToWorker, WatchRequest, coordinator_server::Coordinator, failed::Kind,
-    from_worker::Message,
+    Failed, FromWorker, Hello, JobId, ListWorkersRequest, StudyUpdate, ToWorker, WatchRequest, WorkerList,
+    coordinator_server::Coordinator, failed::Kind, from_worker::Message,
 };
 
 use crate::{
@@ -32,7 +37,11 @@ pub struct Service {
     pub inputs: UnboundedSender<Input>,
     pub news: NewsSender,
     pub connections: AtomicU64,
+    pub roster: Roster,
 }
+
+/// The connected workers, for people to look at.
+pub type Roster = Arc<Mutex<BTreeMap<WorkerId, Hello>>>;
 
 #[tonic::async_trait]
 impl Coordinator for Service {
@@ -51,10 +60,10 @@ impl Coordinator for Service {
                 hello.version
             )));
         }
-        let running = hello.running.into_iter().map(|id| job(Some(id))).collect::<Result<_, _>>()?;
+        let running = hello.running.iter().map(|id| job(Some(id.clone()))).collect::<Result<_, _>>()?;
         let worker = WorkerId(self.connections.fetch_add(1, Ordering::Relaxed));
         tracing::info!(worker = worker.0, name = hello.name, slots = hello.slots, "a worker joined");
-        let (inputs, news) = (self.inputs.clone(), self.news.clone());
+        let (inputs, news, roster) = (self.inputs.clone(), self.news.clone(), self.roster.clone());
         let (outbox, leases) = mpsc::unbounded_channel();
         let joined = Event::Joined { worker, slots: hello.slots as usize, has_gpu: hello.has_gpu, running };
         inputs
@@ -62,12 +71,18 @@ impl Coordinator for Service {
             .and_then(|()| inputs.send(Input::Event(joined)))
             .map_err(|_| stopping())?;
         tokio::spawn(async move {
-            if let Err(status) = listen(worker, messages, &inputs, &news).await {
+            roster.lock().insert(worker, hello);
+            if let Err(status) = listen(worker, messages, &inputs, &news, &roster).await {
                 tracing::info!(worker = worker.0, "a worker's connection broke: {}", status.message());
             }
+            roster.lock().remove(&worker);
             inputs.send(Input::Event(Event::Lost { worker })).ok();
         });
         Ok(Response::new(Box::pin(UnboundedReceiverStream::new(leases).map(Ok))))
+    }
+
+    async fn list_workers(&self, _: Request<ListWorkersRequest>) -> Result<Response<WorkerList>, Status> {
+        Ok(Response::new(WorkerList { workers: self.roster.lock().values().cloned().collect() }))
     }
 
     async fn watch(&self, request: Request<WatchRequest>) -> Result<Response<Self::WatchStream>, Status> {
@@ -86,8 +101,12 @@ async fn listen(
     mut messages: Streaming<FromWorker>,
     inputs: &UnboundedSender<Input>,
     news: &NewsSender,
+    roster: &Roster,
 ) -> Result<(), Status> {
     while let Some(FromWorker { message }) = messages.message().await? {
+        if let (Some(Message::Heartbeat(heartbeat)), Some(listed)) = (&message, roster.lock().get_mut(&worker)) {
+            listed.running = heartbeat.leases.iter().filter_map(|lease| lease.job.clone()).collect();
+        }
         let (event, heard) = translate(worker, message)?;
         // The scheduler hears first: else the next plan could withdraw a job that it still thinks leased.
         inputs.send(Input::Event(event)).map_err(|_| stopping())?;

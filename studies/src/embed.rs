@@ -37,8 +37,8 @@ impl Study for Embed {
             .map_err(|_| Failure::permanent("`embed` has its own command: twinset embed"))?;
         let table = Table::read(&request.source, &settings.encoding, &settings.column)?;
         let (source, cells) = (request.source.canonicalize()?, table.require(&settings.column)?);
-        if request.out.canonicalize().is_ok_and(|out| out == source) {
-            return Err(Error::file(&request.out, "--out would replace the table").into());
+        if request.resolved_out().is_some_and(|out| out == source) {
+            return Err(Error::file(&request.source, "--out would replace the table").into());
         }
         let model = Model::take_in(store, &settings.model, None)?;
         let paths: Vec<Option<PathBuf>>;

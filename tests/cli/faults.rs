@@ -5,14 +5,14 @@ use std::fs;
 use crate::rig::{Process, Rig, computed, fail, signal, wait_until, walk};
 
 /// A study whose training lasts long enough to be disturbed, with its undisturbed result in `calm`.
-fn slow_rig() -> Rig {
+pub fn slow_rig() -> Rig {
     let rig = Rig::new();
     rig.settings("methods = ['cosine', 'attention']", "epochs = 400\npatience = 0");
     rig.run("calm", "--store calm-store");
     rig
 }
 
-fn wait_for_training(rig: &Rig) {
+pub fn wait_for_training(rig: &Rig) {
     // A checkpoint that is still being written has `#` in its name.
     wait_until("a checkpoint exists", || {
         walk(&rig.path(".twinset/checkpoints")).iter().any(|path| !path.to_string_lossy().contains('#'))
@@ -120,7 +120,7 @@ fn a_frozen_local_worker_is_replaced() {
     let mut run = rig.spawn("run catalog --out out", "run.log");
     wait_until("training begins", || rig.read("run.log").contains("label=\"train attention"));
     let log = rig.read("run.log");
-    signal("STOP", log.split("worker=\"pid ").nth(1).unwrap().split('"').next().unwrap().parse().unwrap());
+    signal("STOP", log.split("worker=\"pid ").nth(1).unwrap().split(' ').next().unwrap().parse().unwrap());
     assert_eq!(run.exit_code(), Some(0));
     assert!(rig.read("run.log").contains("starting another"));
     rig.assert_same_predictions("calm", "out");

@@ -6,6 +6,7 @@ mod faults;
 mod inputs;
 mod leaks;
 mod network;
+mod parts;
 mod results;
 mod reuse;
 mod rig;

@@ -24,7 +24,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use tokio::runtime::Handle;
 
 pub use epochs::{Endpoint, Pulse};
-pub use submissions::Submission;
+pub use submissions::{Outcome, Submission};
 
 use crate::{Digest, retry};
 

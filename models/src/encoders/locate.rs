@@ -116,7 +116,7 @@ impl<'a> Hub<'a> {
             }
             Err(HFError::LocalEntryNotFound { .. }) => {
                 if name.ends_with(".safetensors") {
-                    tracing::info!(target: "notice", "downloading {name} of {}", self.model);
+                    tracing::info!(target: "twinset::notice", "downloading {name} of {}", self.model);
                 }
                 get(false)
             }

@@ -91,7 +91,7 @@ pub fn take_in(mut settings: Settings, device: Resource, store: &Store) -> Resul
             (format!("labels/{set}"), store.put_value(labels)?),
         ]);
     }
-    brief.notes.iter().for_each(|note| tracing::info!(target: "notice", "{note}"));
+    brief.notes.iter().for_each(|note| tracing::info!(target: "twinset::notice", "{note}"));
     Ok(brief)
 }
 

@@ -188,7 +188,7 @@ impl Settings {
             methods.dedup();
         }
         settings.check().map_err(Failure::Permanent)?;
-        let lies_in_out = |input: &Path| matches!((input.canonicalize(), request.out.canonicalize()), (Ok(input), Ok(out)) if input.starts_with(&out));
+        let lies_in_out = |input: &Path| matches!((input.canonicalize(), request.resolved_out()), (Ok(input), Some(out)) if input.starts_with(&out));
         for input in [Some(&settings.data_dir), settings.model_dir.as_ref()].into_iter().flatten() {
             if lies_in_out(input) {
                 return Err(Failure::permanent(format!(
