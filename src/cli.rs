@@ -8,14 +8,14 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 #[derive(Parser)]
 #[command(version)]
 pub struct Cli {
-    /// The folder that keeps inputs, results and checkpoints
+    /// Where inputs, results and checkpoints are kept: a folder, or s3://bucket/prefix
     #[arg(
         long,
         global = true,
         env = "TWINSET_STORE",
         default_value = ".twinset",
         visible_alias = "cache-dir",
-        value_name = "DIR"
+        value_name = "STORE"
     )]
     pub store: PathBuf,
     #[command(subcommand)]

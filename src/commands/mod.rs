@@ -6,7 +6,7 @@ mod submitted;
 
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use tokio::runtime::Runtime;
 use twinset_common::Store;
 
@@ -24,11 +24,7 @@ pub fn execute(Cli { store, command }: Cli) -> Result<()> {
 }
 
 fn dispatch(command: Command, store: &Path, runtime: &Runtime) -> Result<()> {
-    // Commands that only look must not turn a mistyped path into a new store.
-    let existing = || {
-        ensure!(store.is_dir(), "there is no store at {}; name one with --store", store.display());
-        Ok(Store::open(store, runtime.handle().clone())?)
-    };
+    let existing = || Store::open_existing(store, runtime.handle().clone());
     match command {
         Command::Run(args) => start::run(*args, store, runtime),
         Command::Embed(args) => start::embed(args, store, runtime),

@@ -10,3 +10,4 @@ mod parts;
 mod results;
 mod reuse;
 mod rig;
+mod s3;

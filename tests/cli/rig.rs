@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, HashMap},
     fs,
+    net::{SocketAddr, TcpListener},
     path::{Path, PathBuf},
     process::{Child, Command, Output, Stdio},
     time::{Duration, Instant},
@@ -31,7 +32,14 @@ batch_size = 64
 
 pub type Row = HashMap<String, String>;
 
-pub struct Rig(tempfile::TempDir);
+pub const S3_USER: &str = "twinset";
+pub const S3_PASSWORD: &str = "only-for-tests";
+
+pub struct Rig {
+    folder: tempfile::TempDir,
+    /// A free loopback port, where a test may start an S3 server.
+    pub s3_address: SocketAddr,
+}
 
 pub fn model(name: &str) -> String {
     format!("{REPOSITORY}/models/tests/fixtures/{name}")
@@ -39,7 +47,8 @@ pub fn model(name: &str) -> String {
 
 impl Rig {
     pub fn new() -> Self {
-        let rig = Self(tempfile::Builder::new().prefix("twinset tëst ").tempdir().unwrap());
+        let folder = tempfile::Builder::new().prefix("twinset tëst ").tempdir().unwrap();
+        let rig = Self { folder, s3_address: TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap() };
         copy(&Path::new(REPOSITORY).join("data/example"), &rig.path("catalog"));
         rig.settings("", "epochs = 8");
         rig
@@ -55,7 +64,7 @@ impl Rig {
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
+        self.folder.path().join(name)
     }
 
     pub fn read(&self, name: &str) -> String {
@@ -101,9 +110,19 @@ impl Rig {
         let mut command = Command::new(env!("CARGO_BIN_EXE_twinset"));
         command
             .args(arguments.split_whitespace())
-            .current_dir(self.0.path())
+            .current_dir(self.folder.path())
             .env_remove("TWINSET_STORE")
             .env_remove("TWINSET_LOG");
+        // Static credentials, or an S3 client would ask the cloud's metadata address for some.
+        command.envs([
+            ("AWS_ACCESS_KEY_ID", S3_USER),
+            ("AWS_SECRET_ACCESS_KEY", S3_PASSWORD),
+            ("AWS_ALLOW_HTTP", "true"),
+        ]);
+        command
+            .env("AWS_ENDPOINT", format!("http://{}", self.s3_address))
+            .env_remove("AWS_ENDPOINT_URL")
+            .env_remove("AWS_ENDPOINT_URL_S3");
         command.env("HF_HUB_OFFLINE", "1").env("HF_HUB_CACHE", self.path("hub")).stdin(Stdio::null());
         command
     }

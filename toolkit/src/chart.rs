@@ -101,9 +101,10 @@ impl Chart {
 
     fn draw_series(&self, plot: &mut Plot, at: usize, series: &Series) -> Drawn {
         let (mut points, mut ink) = (series.points.clone(), colour(series));
+        let place = at as f64 + 0.5 - self.series.len() as f64 / 2.0;
         if let Axis::Categories(names) = &self.x {
             let width = 0.8f64.min(0.15 * (names.len() * self.series.len()) as f64) / self.series.len() as f64;
-            points.iter_mut().for_each(|(x, _)| *x += (at as f64 + 0.5 - self.series.len() as f64 / 2.0) * width);
+            points.iter_mut().for_each(|(x, _)| *x += place * width);
             plot.draw_series(
                 points.iter().map(|(x, y)| {
                     Rectangle::new([(x - width / 2.0, self.y.start), (x + width / 2.0, *y)], ink.filled())
@@ -113,6 +114,9 @@ impl Chart {
         } else if series.name.is_empty() {
             plot.draw_series(LineSeries::new(points.clone(), ink.mix(0.3)))?;
         } else {
+            // Series with error bars stand a little apart, so that none hides another.
+            let shift = if series.spans.is_empty() { 0.0 } else { 0.06 * place };
+            points.iter_mut().for_each(|(x, _)| *x += shift);
             let dot = if points.len() <= 12 { 3 } else { 0 };
             plot.draw_series([PathElement::new(points.clone(), ink.stroke_width(2))])?;
             plot.draw_series(points.iter().filter(|_| dot > 0).map(|point| Circle::new(*point, dot, ink.filled())))?;

@@ -29,7 +29,7 @@ impl Store {
 
     /// Whether the artifact is there at its full size. Only reading it checks its hash.
     pub fn has_blob(&self, artifact: Artifact) -> Result<bool> {
-        let found = self.request(async || self.objects.head(&blob_name(artifact.digest).into()).await)?;
+        let found = self.request(async || self.backend.objects.head(&blob_name(artifact.digest).into()).await)?;
         Ok(found.is_some_and(|object| object.size == artifact.size))
     }
 

@@ -2,6 +2,7 @@
 //!
 //! Calls block, because tasks and planning are plain threads. Do not make them from async code.
 
+mod backend;
 mod blobs;
 mod checkpoints;
 mod commits;
@@ -11,15 +12,12 @@ mod notes;
 mod submissions;
 
 use std::{
-    fs::DirBuilder,
-    os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
-    sync::Arc,
     time::Duration,
 };
 
 use bytes::Bytes;
-use object_store::{Error, ObjectStore, ObjectStoreExt, PutMode, local::LocalFileSystem, path::Path as Key};
+use object_store::{Error, ObjectStoreExt, PutMode, path::Path as Key};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::runtime::Handle;
 
@@ -27,6 +25,7 @@ pub use epochs::{Endpoint, Pulse};
 pub use submissions::{Outcome, Submission};
 
 use crate::{Digest, retry};
+use backend::{Backend, written};
 
 const FORMAT: u32 = 1;
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -43,8 +42,10 @@ pub enum StoreError {
     File { path: PathBuf, source: std::io::Error },
     #[error("the store has format {0}, and this Twinset knows only format {FORMAT}; use a newer Twinset")]
     NewerFormat(u32),
-    #[error("`{0}` is not a folder; this build keeps its store in a local folder")]
-    NotLocal(String),
+    #[error("`{0}` is neither a folder nor s3://bucket/prefix")]
+    UnknownKind(String),
+    #[error("there is no store at {0}; name one with --store")]
+    Missing(String),
     #[error("cannot encode a value for the store: {0}")]
     Encoding(String),
 }
@@ -53,24 +54,27 @@ type Result<T, E = StoreError> = std::result::Result<T, E>;
 
 #[derive(Clone)]
 pub struct Store {
-    objects: Arc<dyn ObjectStore>,
+    backend: Backend,
     runtime: Handle,
 }
 
 impl Store {
-    /// Opens the store in a folder, creating it for its owner's eyes only.
-    pub fn open(folder: &Path, runtime: Handle) -> Result<Self> {
-        if folder.to_string_lossy().contains("://") {
-            return Err(StoreError::NotLocal(folder.display().to_string()));
-        }
-        // `epochs` holds the token, so it is private even inside a folder that existed before.
-        let created = DirBuilder::new().recursive(true).mode(0o700).create(folder.join("epochs"));
-        created.map_err(|source| StoreError::File { path: folder.into(), source })?;
-        let objects = LocalFileSystem::new_with_prefix(folder).map_err(StoreError::Away)?.with_fsync(true);
-        let store = Self { objects: Arc::new(objects), runtime };
+    /// Opens the store in a folder or at `s3://bucket/prefix`, creating it if need be.
+    pub fn open(location: &Path, runtime: Handle) -> Result<Self> {
+        Self::connect(location, true, runtime)
+    }
+
+    /// For commands that only look, which must not turn a mistyped name into a new store.
+    pub fn open_existing(location: &Path, runtime: Handle) -> Result<Self> {
+        Self::connect(location, false, runtime)
+    }
+
+    fn connect(location: &Path, create: bool, runtime: Handle) -> Result<Self> {
+        let store = Self { backend: Backend::connect(location, create)?, runtime };
         let format = match store.get_json("format")? {
             Some(format) => format,
-            None => store.create_json("format", &FORMAT)?,
+            None if create => store.create_json("format", &FORMAT)?,
+            None => return Err(StoreError::Missing(location.display().to_string())),
         };
         if format > FORMAT { Err(StoreError::NewerFormat(format)) } else { Ok(store) }
     }
@@ -88,20 +92,21 @@ impl Store {
     }
 
     fn get(&self, name: &str) -> Result<Option<Bytes>> {
-        self.request(async || self.objects.get(&Key::from(name)).await?.bytes().await)
+        self.request(async || self.backend.get(&Key::from(name)).await)
     }
 
     fn put(&self, name: &str, bytes: Bytes) -> Result<()> {
-        self.request(async || self.objects.put(&Key::from(name), bytes.clone().into()).await).map(drop)
+        self.request(async || written(self.backend.put(&Key::from(name), bytes.clone()).await)).map(drop)
     }
 
     fn delete(&self, name: &str) -> Result<()> {
-        self.request(async || self.objects.delete(&Key::from(name)).await).map(drop)
+        self.request(async || self.backend.objects.delete(&Key::from(name)).await).map(drop)
     }
 
     /// The names directly under a prefix, sorted.
     fn list(&self, prefix: &str) -> Result<Vec<String>> {
-        let listing = self.request(async || self.objects.list_with_delimiter(Some(&Key::from(prefix))).await)?;
+        let listing =
+            self.request(async || self.backend.objects.list_with_delimiter(Some(&Key::from(prefix))).await)?;
         let objects = listing.into_iter().flat_map(|listing| listing.objects);
         let mut names: Vec<_> = objects.filter_map(|object| object.location.filename().map(String::from)).collect();
         names.sort();
@@ -117,8 +122,9 @@ impl Store {
     /// settles a retried create that was told "already exists" by its own first try.
     fn create_json<T: Serialize + DeserializeOwned + Clone>(&self, name: &str, record: &T) -> Result<T> {
         let bytes = to_json(record)?;
-        let create =
-            async || self.objects.put_opts(&Key::from(name), bytes.clone().into(), PutMode::Create.into()).await;
+        let create = async || {
+            written(self.backend.objects.put_opts(&Key::from(name), bytes.clone().into(), PutMode::Create.into()).await)
+        };
         match self.request(create)? {
             Some(_) => Ok(record.clone()),
             None => self.get_json(name)?.ok_or_else(|| unreadable(name, "it could not be created or found")),

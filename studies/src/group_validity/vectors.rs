@@ -78,7 +78,9 @@ fn pack_rows(catalog: &Catalog, store: &Store, brief: &mut Brief) -> Result<(), 
     let mut models = Vec::new();
     for (medium, name) in [(Medium::Image, &settings.image_model), (Medium::Text, &settings.text_model)] {
         if columns.iter().any(|(_, needed, _)| *needed == medium) {
-            models.insert(0, Model::take_in(store, name, Some(medium))?);
+            let flag = if medium == Medium::Image { "--image-model" } else { "--text-model" };
+            let advise = |failure| Failure::permanent(format!("{failure}; {flag} names another"));
+            models.insert(0, Model::take_in(store, name, Some(medium)).map_err(advise)?);
         }
     }
     for model in models {
