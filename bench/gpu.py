@@ -19,6 +19,7 @@ from sentence_transformers.sentence_transformer.modules import Dense, Normalize,
 from tokenizers import Tokenizer, models, pre_tokenizers, processors, trainers
 
 HERE = Path(__file__).parent
+SEEDS = "2"
 
 
 def save_random_model(titles: list[str], folder: str) -> None:
@@ -48,9 +49,9 @@ def main() -> None:
         embed = ["--model", model, "--rows", "20000", "--device", "cuda"]
         subprocess.run([sys.executable, HERE / "embed.py", twinset, table, *embed], check=True)
         for device in ["cuda", "cpu"]:
-            places = ["--store", f"{scratch}/{device}-store", "--out", f"{scratch}/{device}"]
-            timed(f"twinset on {device}", twinset, "run", catalog, "--text-model", model, "--device", device, *places)
-        methods = ["--methods", "random,cosine,projection,attention", "--text-model", model, "--bf16"]
+            flags = ["--seeds", SEEDS, "--store", f"{scratch}/{device}-store", "--out", f"{scratch}/{device}"]
+            timed(f"twinset on {device}", twinset, "run", catalog, "--text-model", model, "--device", device, *flags)
+        methods = ["--methods", "random,cosine,projection,attention", "--text-model", model, "--bf16", "--seeds", SEEDS]
         timed("PyTorch on cuda", sys.executable, HERE / "study_peer.py", catalog, *methods)
         on_gpu, on_cpu = (pd.read_csv(f"{scratch}/{device}/summary.csv") for device in ["cuda", "cpu"])
         gap = (on_gpu.f1_mean - on_cpu.f1_mean).groupby(on_gpu.method).mean().abs().max()

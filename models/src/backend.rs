@@ -24,7 +24,10 @@ impl Backend {
         }
         // A stream of its own: threads that share a model then share its order of work, and separate
         // trainings overlap. Candle's default, a stream for each thread, would give neither.
-        Device::new_cuda_with_stream(0).map(Self::Plain).map_err(|error| Error::NoGpu(error.to_string()))
+        let device = Device::new_cuda_with_stream(0).map_err(|error| Error::NoGpu(error.to_string()))?;
+        #[cfg(feature = "cuda")]
+        tune(device.as_cuda_device()?).map_err(|error| Error::NoGpu(error.to_string()))?;
+        Ok(Self::Plain(device))
     }
 
     pub(crate) fn device(&self) -> &Device {
@@ -32,6 +35,22 @@ impl Backend {
             Self::Fused => &Device::Cpu,
             Self::Plain(device) => device,
         }
+    }
+}
+
+/// Makes allocating a tensor cheap. By default each gets two events, and the driver's pool hands
+/// its memory back whenever a stream is waited for, which is at every training step.
+#[cfg(feature = "cuda")]
+fn tune(gpu: &candle_core::CudaDevice) -> Result<(), candle_core::cuda::cudarc::driver::DriverError> {
+    use candle_core::cuda::cudarc::driver::sys;
+    let (mut pool, mut keep) = (std::ptr::null_mut(), u64::MAX);
+    // SAFETY: events order work between streams, and a device's tensors only ever use its one stream.
+    // The two calls get pointers to live values of the types that the driver documents.
+    unsafe {
+        gpu.disable_event_tracking();
+        sys::cuDeviceGetDefaultMemPool(&mut pool, gpu.cuda_stream().context().cu_device()).result()?;
+        let threshold = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
+        sys::cuMemPoolSetAttribute(pool, threshold, (&raw mut keep).cast()).result()
     }
 }
 
