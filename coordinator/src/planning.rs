@@ -178,8 +178,10 @@ impl Planning {
                     );
                 }
                 // Damage seldom comes alone, and the reader stopped at the first that it met.
-                let mut inputs = reader.iter().flat_map(|(_, task)| task.inputs.values());
-                inputs.try_for_each(|input| self.ledger.repair(input.digest).map(drop))?;
+                let inputs = reader.iter().flat_map(|(_, task)| task.inputs.values());
+                inputs
+                    .filter(|input| input.digest != artifact)
+                    .try_for_each(|input| self.ledger.repair(input.digest).map(drop))?;
             }
         }
         Ok(())

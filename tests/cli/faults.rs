@@ -12,7 +12,11 @@ pub fn slow_rig() -> Rig {
     rig
 }
 
-pub fn wait_for_training(rig: &Rig) {
+pub fn wait_for_training(rig: &Rig, log: &str) {
+    wait_until("training begins", || rig.read(log).contains("label=\"train attention"));
+}
+
+pub fn wait_for_checkpoint(rig: &Rig) {
     // A checkpoint that is still being written has `#` in its name.
     wait_until("a checkpoint exists", || {
         walk(&rig.path(".twinset/checkpoints")).iter().any(|path| !path.to_string_lossy().contains('#'))
@@ -25,7 +29,7 @@ fn start_apart(rig: &Rig) -> (Process, Process) {
         rig.spawn("run catalog --out out --local-workers 0", "run.log"),
         rig.spawn("worker --checkpoint-seconds 0", "first.log"),
     );
-    wait_for_training(rig);
+    wait_for_checkpoint(rig);
     started
 }
 
@@ -57,7 +61,7 @@ fn ctrl_c_saves_checkpoints_and_the_same_command_goes_on() {
     wait_until("training begins", || rig.read("first.log").contains("label=\"train attention, seed 0\"}"));
     signal("INT", run.0.id());
     assert_eq!(run.exit_code(), Some(130));
-    wait_for_training(&rig);
+    wait_for_checkpoint(&rig);
     assert!(!rig.path("out").exists());
     assert_eq!(rig.spawn("run catalog --out out", "second.log").exit_code(), Some(0));
     assert!(rig.read("second.log").contains("going on from a checkpoint"));
@@ -118,7 +122,7 @@ fn a_store_damaged_throughout_heals() {
 fn a_frozen_local_worker_is_replaced() {
     let rig = slow_rig();
     let mut run = rig.spawn("run catalog --out out", "run.log");
-    wait_until("training begins", || rig.read("run.log").contains("label=\"train attention"));
+    wait_for_training(&rig, "run.log");
     let log = rig.read("run.log");
     signal("STOP", log.split("worker=\"pid ").nth(1).unwrap().split(' ').next().unwrap().parse().unwrap());
     assert_eq!(run.exit_code(), Some(0));

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::{
-    faults::{slow_rig, wait_for_training},
+    faults::{slow_rig, wait_for_checkpoint, wait_for_training},
     rig::{Process, Rig, fail, signal, succeed, wait_until},
 };
 
@@ -28,10 +28,10 @@ fn a_queued_study_outlives_its_data_its_worker_and_its_coordinator() {
     assert_eq!((&status(&rig)["coordinator"], &status(&rig)["studies"][0]["state"]), (&Value::Null, &"queued".into()));
 
     let (first, mut drained) = (coordinator(&rig, "first.log"), rig.spawn("worker --slots 1", "drained.log"));
-    wait_until("training begins", || rig.read("drained.log").contains("label=\"train attention"));
+    wait_for_training(&rig, "drained.log");
     signal("USR1", drained.0.id());
     assert_eq!(drained.exit_code(), Some(0));
-    wait_for_training(&rig);
+    wait_for_checkpoint(&rig);
 
     let _standing_by = coordinator(&rig, "second.log");
     drop(first);
@@ -49,7 +49,7 @@ fn a_cancelled_study_frees_the_workers_for_the_next() {
     rig.settings("", "epochs = 10000000\npatience = 0");
     let mut endless = rig.spawn("submit catalog --wait --out endless", "endless.log");
     let _parts = (coordinator(&rig, "coordinator.log"), rig.spawn("worker --slots 1", "worker.log"));
-    wait_until("training begins", || rig.read("worker.log").contains("label=\"train attention"));
+    wait_for_training(&rig, "worker.log");
     succeed(&mut rig.command("cancel"));
     assert_eq!(endless.exit_code(), Some(1));
     assert!(rig.read("endless.log").contains("cancelled") && status(&rig)["studies"][0]["state"] == "cancelled");

@@ -6,7 +6,7 @@ use std::{
 };
 
 use crate::{
-    faults::slow_rig,
+    faults::{slow_rig, wait_for_training},
     rig::{Process, Rig, S3_PASSWORD, S3_USER, computed, fail, model, succeed, wait_until},
 };
 
@@ -36,7 +36,7 @@ fn a_study_on_s3_waits_out_a_killed_server() {
     let rig = slow_rig();
     let server = start_minio(&rig);
     let mut run = rig.spawn(&format!("run catalog --out out --local-workers 2 {STORE}"), "run.log");
-    wait_until("training begins", || rig.read("run.log").contains("label=\"train attention"));
+    wait_for_training(&rig, "run.log");
     drop(server);
     wait_until("a task finds the store away", || rig.read("run.log").contains("attempt: the store does not answer"));
     let _server = start_minio(&rig);

@@ -141,6 +141,9 @@ fn fingerprint(listing: &Listing) -> [u8; 8] {
 
 /// Gives each model that this study trains a record of the listings that it sees.
 pub fn store_seen_listings(catalog: &Catalog, store: &Store, brief: &mut Brief) -> Result<(), Failure> {
+    if !brief.methods.iter().any(|(method, _)| method.is_trained()) {
+        return Ok(());
+    }
     let seen: Vec<u8> = catalog.listings[..Part::Test as usize].iter().flatten().flat_map(fingerprint).collect();
     let seen = store.put_blob(seen)?;
     for (method, seeds) in brief.methods.iter().filter(|(method, _)| method.is_trained()) {
