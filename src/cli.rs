@@ -30,15 +30,17 @@ pub enum Command {
     /// Embed one column of a table, as a .npy matrix with a row for each row
     #[command(after_help = "Example:\n  twinset embed items.csv --column title --out titles.npy")]
     Embed(EmbedArgs),
-    /// Show what a study would compute, and what the store has already
+    /// Show what a study would compute, what the store has already, and why
     Plan(Box<StudyArgs>),
     /// Queue a study for the store's coordinator, and print its id
     Submit(Box<SubmitArgs>),
-    /// Show the coordinator, its workers and the latest studies
-    Status {
-        #[arg(long)]
-        json: bool,
-    },
+    /// Run a study as Slurm jobs, with the settings under [slurm] in its file
+    #[command(after_help = "Example:\n  twinset slurm study.toml --dry-run")]
+    Slurm(Box<SlurmArgs>),
+    /// Copy a study's pretrained models into the store, for nodes without internet
+    Fetch(Box<StudyArgs>),
+    /// Show the coordinator, its workers and Slurm jobs, and the latest studies
+    Status(StatusArgs),
     /// Stop a study. What it has computed stays in the store
     Cancel {
         /// Its id, or the start of it [default: the one queued study]
@@ -52,15 +54,10 @@ pub enum Command {
         #[arg(long, value_name = "DIR")]
         out: Option<PathBuf>,
     },
+    /// Remove from the store what no recent or unfinished study uses
+    Gc(GcArgs),
     /// Schedule the store's studies, once it has no other coordinator
-    Coordinator {
-        /// The interface to listen on; the port is a free one
-        #[arg(long, default_value = "0.0.0.0", value_name = "IP")]
-        listen: IpAddr,
-        /// The name that workers reach it by [default: the interface's address, or for all interfaces this host's name]
-        #[arg(long, value_name = "HOST")]
-        advertise: Option<String>,
-    },
+    Coordinator(CoordinatorArgs),
     /// Work for the store's coordinator. `run` and `embed` start their own workers
     Worker(WorkerArgs),
 }
@@ -86,6 +83,61 @@ pub struct SubmitArgs {
     /// The result folder [default: results/<timestamp>]
     #[arg(long, value_name = "DIR", requires = "wait")]
     pub out: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct SlurmArgs {
+    #[command(flatten)]
+    pub study: StudyArgs,
+    /// The result folder, which the coordinator job writes [default: results/<timestamp>]
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+    /// Print the sbatch scripts, and submit nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Read no data on this machine [default: only if that takes over 25 s]
+    #[arg(long)]
+    pub intake_in_job: bool,
+}
+
+#[derive(Args)]
+#[group(multiple = false)]
+pub struct StatusArgs {
+    /// Print it as JSON
+    #[arg(long)]
+    pub json: bool,
+    /// Print only the token, which opens the page and the metrics
+    #[arg(long)]
+    pub token: bool,
+    /// Print only the coordinator's certificate
+    #[arg(long)]
+    pub certificate: bool,
+}
+
+#[derive(Args)]
+pub struct GcArgs {
+    /// Studies that ended longer ago keep only their result folders, such as 12h or 0s
+    #[arg(long, default_value = "7days", value_name = "AGE")]
+    pub older_than: humantime::Duration,
+    /// Remove those studies altogether, so that `twinset results` can no longer write them
+    #[arg(long)]
+    pub forget: bool,
+    /// Only count
+    #[arg(long)]
+    pub dry_run: bool,
+}
+
+#[derive(Args)]
+pub struct CoordinatorArgs {
+    /// The interface to listen on; the port is a free one
+    #[arg(long, env = "TWINSET_LISTEN", default_value = "0.0.0.0", value_name = "IP")]
+    pub listen: IpAddr,
+    /// The name that workers reach it by [default: the interface's address, or for all interfaces this host's name]
+    #[arg(long, value_name = "HOST")]
+    pub advertise: Option<String>,
+    /// The name and folder of the chain of Slurm jobs that this process belongs to
+    #[arg(long, hide = true, num_args = 2)]
+    pub slurm_chain: Vec<String>,
 }
 
 #[derive(Args)]
@@ -129,9 +181,9 @@ pub struct StudyArgs {
     /// Score the models that an earlier run saved there, without training
     #[arg(long, value_name = "DIR")]
     pub model_dir: Option<PathBuf>,
-    /// Where models run
-    #[arg(long, value_enum, default_value_t)]
-    pub device: Device,
+    /// Where models run [default: cpu; for `slurm`, cuda if the study file asks for GPUs]
+    #[arg(long, value_enum)]
+    pub device: Option<Device>,
 }
 
 #[derive(Args)]
@@ -168,6 +220,9 @@ pub struct WorkerArgs {
     /// How many tasks to run at once [default: one for each core]
     #[arg(long, value_name = "N")]
     pub slots: Option<NonZeroUsize>,
+    /// Share the slots, and the GPUs in CUDA_VISIBLE_DEVICES, between this many workers, and replace any that crashes
+    #[arg(long, value_name = "N")]
+    pub processes: Option<NonZeroUsize>,
     /// With `cuda`, also take the tasks that need a GPU
     #[arg(long, value_enum, default_value_t)]
     pub device: Device,

@@ -6,7 +6,8 @@ mod local_workers;
 mod output;
 mod progress;
 mod session;
-mod signals;
+mod site;
+mod stop;
 
 use std::process::ExitCode;
 
@@ -24,7 +25,7 @@ fn main() -> ExitCode {
     progress::start_logging();
     match commands::execute(cli) {
         Ok(()) => ExitCode::SUCCESS,
-        Err(error) if error.is::<signals::Interrupted>() => {
+        Err(error) if error.is::<stop::Interrupted>() => {
             progress::tell(error);
             ExitCode::from(INTERRUPTED)
         }

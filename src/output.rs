@@ -20,7 +20,7 @@ const RECORD: &str = "run.json";
 /// Where a study's result will go.
 pub struct ResultFolder {
     pub path: PathBuf,
-    _reserved: Option<Reserved>,
+    reserved: Option<Reserved>,
 }
 
 impl ResultFolder {
@@ -30,7 +30,18 @@ impl ResultFolder {
             None => Reserved::new().map(|reserved| (reserved.0.clone(), Some(reserved)))?,
         };
         check_folder(&path)?;
-        Ok(Self { path: std::path::absolute(path)?, _reserved: reserved })
+        Ok(Self { path: std::path::absolute(path)?, reserved })
+    }
+
+    /// A folder that `twinset slurm` claimed. It is checked when it is written.
+    pub fn reserved_earlier(path: PathBuf) -> Self {
+        Self { path, reserved: None }
+    }
+
+    /// Leaves the folder reserved, for a job to write.
+    pub fn keep(mut self) -> PathBuf {
+        std::mem::forget(self.reserved.take());
+        self.path
     }
 
     pub fn write(&self, store: &Store, id: StudyId, merged: &Merged) -> Result<()> {
@@ -40,7 +51,10 @@ impl ResultFolder {
         record["id"] = json!(id);
         record["submitted"] = json!(Timestamp::try_from(submission.time)?.to_string());
         record["written"] = json!(Timestamp::now().to_string());
-        write_folder(store, &merged.files, record, &self.path)
+        // Days may have passed since it was claimed.
+        let written = check_folder(&self.path).and_then(|()| write_folder(store, &merged.files, record, &self.path));
+        written
+            .with_context(|| format!("the results are in the store, and `twinset results {id} --out DIR` copies them"))
     }
 
     /// Prints the table, and fails if the study has gaps.
@@ -127,7 +141,7 @@ fn move_to(from: &Path, to: &Path) -> Result<()> {
 
 pub fn write_file(store: &Store, artifact: Artifact, out: &Path) -> Result<()> {
     let scratch = scratch_for(out)?;
-    write_synced(&scratch.path().join("file"), &store.blob(artifact.digest)?)?;
+    write_synced(&scratch.path().join("file"), &store.blob(artifact)?)?;
     move_to(&scratch.path().join("file"), out)
 }
 
@@ -138,7 +152,7 @@ fn write_folder(store: &Store, files: &BTreeMap<String, Artifact>, mut record: V
     let is_inside = |name: &Path| name.components().all(|part| matches!(part, Component::Normal(_)));
     for (name, artifact) in files {
         ensure!(is_inside(name.as_ref()), "the result names a file outside its folder: {name}");
-        write_synced(&staged.join(name), &store.blob(artifact.digest)?)?;
+        write_synced(&staged.join(name), &store.blob(*artifact)?)?;
     }
     record["files"] = json!(files);
     write_synced(&staged.join(RECORD), &serde_json::to_vec_pretty(&record)?)?;

@@ -3,23 +3,20 @@
 
 use std::{
     net::Ipv4Addr,
-    path::{Path, PathBuf},
-    pin::Pin,
     time::{Duration, SystemTime},
 };
 
-use anyhow::{Result, anyhow, bail};
-use tokio::runtime::Runtime;
-use twinset_common::{Digest, Endpoint, Merged, Outcome, Request, Store, StoreError, StudyId, Submission};
+use anyhow::{Error, Result, anyhow, bail};
+use twinset_common::{Digest, Endpoint, Failure, Merged, Outcome, Request, Store, StoreError, StudyId, Submission};
 use twinset_coordinator::{Coordinator, Listen, Owner, Succession};
-use twinset_proto::WatchRequest;
+use twinset_proto::{Client, WatchRequest};
 use twinset_studies::{STUDIES, gpu_name};
 
 use crate::{
     cli::Device,
-    local_workers::LocalWorkers,
+    local_workers::{Crew, LocalWorkers},
     progress::Progress,
-    signals::{Interrupted, stop_signal},
+    site::Site,
 };
 
 /// How often damaged result files are made again before the command gives up.
@@ -35,32 +32,64 @@ pub enum Role {
     Host { workers: usize, device: Device },
 }
 
-pub struct Session<'a> {
-    runtime: &'a Runtime,
+pub struct Session {
+    site: Site,
+    /// Its requests wait for a store that is away.
     pub store: Store,
-    folder: PathBuf,
+    /// The same store, for what is better tried again later.
+    hasty: Store,
     role: Role,
-    stop: Pin<Box<dyn Future<Output = ()>>>,
+    succession: Succession,
+    told_of_waiting: bool,
     /// Declared before the coordinator, so that the workers hand their leases back before it stops.
     workers: Option<LocalWorkers>,
     coordinator: Option<Coordinator>,
 }
 
-impl<'a> Session<'a> {
-    pub fn open(folder: &Path, role: Role, runtime: &'a Runtime) -> Result<Self> {
+impl Session {
+    pub fn open(site: &Site, role: Role) -> Result<Self> {
         if let Role::Host { workers: 1.., device: Device::Cuda } = role {
             gpu_name()?;
         }
-        let (store, stop) = (Store::open(folder, runtime.handle().clone())?, Box::pin(stop_signal(runtime)?));
-        Ok(Self { runtime, store, folder: folder.into(), role, stop, workers: None, coordinator: None })
+        Ok(Self::on(site.store()?, site, role))
     }
 
-    pub fn take_in(&mut self, study: &str, request: Request) -> Result<Submission> {
-        let (study, store, time) =
-            (STUDIES.named(study).map_err(anyhow::Error::msg)?, self.store.clone(), SystemTime::now());
-        let taking_in = self.runtime.spawn_blocking(move || study.take_in(&request, &store));
-        let brief = self.wait_for(taking_in)??.map_err(anyhow::Error::msg)?;
-        Ok(Submission { study: study.name().into(), brief, time })
+    pub fn on(hasty: Store, site: &Site, role: Role) -> Self {
+        let (store, succession) = (site.patient(&hasty), Succession::default());
+        Self {
+            site: site.clone(),
+            store,
+            hasty,
+            role,
+            succession,
+            told_of_waiting: false,
+            workers: None,
+            coordinator: None,
+        }
+    }
+
+    /// Does long work with the store on another thread, so that Ctrl-C need not wait for it. `None` after `limit`.
+    pub fn within<T: Send + 'static>(
+        &self,
+        limit: Duration,
+        work: impl FnOnce(&Store) -> Result<T, Failure> + Send + 'static,
+    ) -> Result<Option<T>> {
+        let store = self.store.clone();
+        let working = self.site.runtime.spawn_blocking(move || work(&store));
+        let ended = self.site.wait_for(async { tokio::time::timeout(limit, working).await.ok() })?;
+        ended.transpose()?.transpose().map_err(Error::msg)
+    }
+
+    pub fn work<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Store) -> Result<T, Failure> + Send + 'static,
+    ) -> Result<T> {
+        self.within(Duration::MAX, work)?.ok_or_else(|| anyhow!("it took for ever"))
+    }
+
+    pub fn submit(&self, study: &str, request: Request) -> Result<StudyId> {
+        let (id, study) = (StudyId::random(), study.to_string());
+        self.work(move |store| submit(store, id, &study, &request, SystemTime::now())).map(|_| id)
     }
 
     /// Sees a submitted study to its end, and hands its result to `copy_out`. Also gives its failures.
@@ -70,7 +99,7 @@ impl<'a> Session<'a> {
         copy_out: impl Fn(&Store, &Merged) -> Result<()>,
     ) -> Result<(Merged, Vec<String>)> {
         if let Role::Host { workers: 0, .. } = self.role {
-            tracing::info!(target: "twinset::notice", "The work is left to `twinset worker --store {}`.", self.folder.display());
+            tracing::info!(target: "twinset::notice", "The work is left to `twinset worker --store {}`.", self.site.location.display());
         }
         let (mut damaged, mut progress) = (Vec::new(), Progress::default());
         for _ in 0..=REPAIRS {
@@ -78,76 +107,98 @@ impl<'a> Session<'a> {
             let Err(error) = copy_out(&self.store, &merged) else { return Ok((merged, failures)) };
             let Some(StoreError::Damaged(_)) = error.downcast_ref() else { return Err(error) };
             let files = merged.files.values().map(|file| file.digest);
-            damaged = files.filter(|digest| self.store.blob(*digest).is_err()).collect();
+            damaged = files.filter(|digest| !self.store.is_sound(*digest).unwrap_or(false)).collect();
         }
         Err(anyhow!("a result in the store is damaged and could not be made again; run the same command once more"))
     }
 
-    /// Waits for a future, unless the user or the workers give up first.
-    fn wait_for<T>(&mut self, future: impl Future<Output = T>) -> Result<T> {
-        let workers_gone = async {
-            match &mut self.workers {
-                Some(workers) => workers.all_gone().await,
-                None => std::future::pending().await,
+    /// Makes a call to the store's coordinator. `None`, after a short pause, if there is none or it goes away.
+    pub fn call<T>(&mut self, call: impl AsyncFnOnce(Client) -> Option<T>) -> Result<Option<T>> {
+        if let Some(owner) = self.find_owner()? {
+            if let (None, Role::Host { workers: count @ 1.., device }) = (&self.workers, self.role) {
+                self.workers = Some(LocalWorkers::start(&self.site, Crew::for_command(count, device))?);
             }
-        };
-        self.runtime.block_on(async {
-            tokio::select! {
-                biased;
-                () = &mut self.stop => Err(Interrupted.into()),
-                error = workers_gone => Err(error),
-                value = future => Ok(value),
+            let workers_gone = async {
+                match &mut self.workers {
+                    Some(workers) => workers.all_gone().await.err().unwrap_or(anyhow!("the workers have stopped")),
+                    None => std::future::pending().await,
+                }
+            };
+            let calling = async { call(connect(&owner).await?).await };
+            let answer = self.site.wait_for(async {
+                tokio::select! {
+                    error = workers_gone => Err(error),
+                    answer = calling => Ok(answer),
+                }
+            })??;
+            if answer.is_some() {
+                return Ok(answer);
             }
-        })
+        }
+        self.site.pause(LOOK_AGAIN)?;
+        Ok(None)
+    }
+
+    pub fn tell_of_waiting(&mut self) {
+        if !std::mem::replace(&mut self.told_of_waiting, true) {
+            let plan =
+                if let Role::Guest = self.role { "waiting for one" } else { "taking over once it is surely gone" };
+            tracing::info!(target: "twinset::notice", "No coordinator of this store answers; {plan}.");
+        }
     }
 
     /// Follows the study from one coordinator to the next until it has an outcome.
     fn watch(&mut self, id: StudyId, damaged: &[Digest], progress: &mut Progress) -> Result<Outcome> {
-        let (mut succession, mut told) = (Succession::default(), false);
         let request =
             WatchRequest { study_id: id.to_string(), damaged: damaged.iter().map(Digest::to_string).collect() };
         loop {
-            if let Some(owner) = self.find_owner(&mut succession)? {
-                if let (None, Role::Host { workers: count @ 1.., device }) = (&self.workers, self.role) {
-                    self.workers = Some(LocalWorkers::start(&self.folder, count, device, self.runtime.handle())?);
-                }
-                if let Some(outcome) = self.wait_for(follow(&owner, request.clone(), progress))? {
-                    return Ok(serde_json::from_slice(&outcome)?);
-                }
-            }
-            // The study may have ended with the last coordinator, or been cancelled without one.
-            if let (true, Ok(Some(outcome))) = (damaged.is_empty(), self.store.outcome(id)) {
+            let ended = self.call(async |client| follow(client, request.clone(), progress).await)?.is_some();
+            // The study may also have ended with the last coordinator, or been cancelled without one.
+            if let Some(outcome) = self.store.outcome(id)?.filter(|_| ended || damaged.is_empty()) {
                 return Ok(outcome);
             }
-            if self.store.is_cancelled(id).unwrap_or(false) {
-                bail!("the study was cancelled");
+            if let Some(cause) = self.store.cancellation(id)? {
+                bail!("the study did not finish: {cause}");
             }
-            if !std::mem::replace(&mut told, true) {
-                let plan =
-                    if let Role::Guest = self.role { "waiting for one" } else { "taking over once it is surely gone" };
-                tracing::info!(target: "twinset::notice", "No coordinator of this store answers; {plan}.");
-            }
-            self.wait_for(async { tokio::time::sleep(LOOK_AGAIN).await })?;
+            self.tell_of_waiting();
         }
     }
 
     /// The store's owner, which a host becomes if there is none.
-    fn find_owner(&mut self, succession: &mut Succession) -> Result<Option<Endpoint>> {
-        match (succession.look(&self.store), self.role) {
-            (Ok(Owner::Present(endpoint)), _) => Ok(endpoint),
-            (Ok(Owner::Vacant { .. }), Role::Guest) => Ok(None),
-            (Ok(Owner::Vacant { next_epoch }), Role::Host { .. }) => {
+    fn find_owner(&mut self) -> Result<Option<Endpoint>> {
+        match (self.succession.look(&self.store)?, self.role) {
+            (Owner::Present(endpoint), _) => Ok(endpoint),
+            (Owner::Vacant { .. }, Role::Guest) => Ok(None),
+            (Owner::Vacant { next_epoch }, Role::Host { .. }) => {
                 let listen = Listen { interface: Ipv4Addr::LOCALHOST.into(), host: None };
-                self.coordinator =
-                    Coordinator::start(&self.store, STUDIES, next_epoch, &listen, self.runtime.handle())?;
+                match Coordinator::start(&self.hasty, STUDIES, next_epoch, &listen, &self.site.runtime) {
+                    Err(twinset_coordinator::Error::Store(error)) => tracing::warn!("{error}"),
+                    started => self.coordinator = started?,
+                }
                 Ok(self.coordinator.as_ref().map(|coordinator| coordinator.endpoint.clone()))
-            }
-            (Err(error), _) => {
-                tracing::warn!("{error}");
-                Ok(None)
             }
         }
     }
+}
+
+/// Takes a study's inputs in, and records its submission.
+pub fn submit(
+    store: &Store,
+    id: StudyId,
+    study: &str,
+    request: &Request,
+    time: SystemTime,
+) -> Result<Submission, Failure> {
+    let study = STUDIES.named(study)?;
+    store.safe_from_collection(|| {
+        let submission = Submission { study: study.name().into(), brief: study.take_in(request, store)?, time };
+        store.submit(id, &submission)?;
+        Ok(submission)
+    })
+}
+
+pub async fn connect(owner: &Endpoint) -> Option<Client> {
+    twinset_proto::connect(&owner.address, &owner.certificate, &owner.token).await.ok()
 }
 
 /// An outcome's result and failures, or an error if it has no result.
@@ -156,15 +207,14 @@ pub fn merged(Outcome { merged, failures }: Outcome) -> Result<(Merged, Vec<Stri
     Ok((merged, failures))
 }
 
-/// The outcome as JSON, or `None` if the coordinator cannot be reached or goes away.
-async fn follow(owner: &Endpoint, request: WatchRequest, progress: &mut Progress) -> Option<Vec<u8>> {
-    let mut client = twinset_proto::connect(&owner.address, &owner.certificate, &owner.token).await.ok()?;
+/// Shows progress until the study ends. `None` if the coordinator goes away first.
+async fn follow(mut client: Client, request: WatchRequest, progress: &mut Progress) -> Option<()> {
     let mut updates = client.watch(request).await.ok()?.into_inner();
     loop {
         let update = updates.message().await.ok()??;
         progress.show(&update.stages);
-        if !update.outcome.is_empty() {
-            return Some(update.outcome);
+        if update.ended {
+            return Some(());
         }
     }
 }

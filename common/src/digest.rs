@@ -3,6 +3,7 @@
 use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use serde_json::Value;
 
 /// A BLAKE3 hash: hexadecimal in JSON, 32 bytes in binary formats.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -14,7 +15,7 @@ impl Digest {
     }
 
     /// Hashes a JSON value, whatever the order of its keys.
-    pub fn of_json(mut value: serde_json::Value) -> Self {
+    pub fn of_json(mut value: Value) -> Self {
         value.sort_all_objects();
         Self::of(value.to_string())
     }
@@ -26,6 +27,12 @@ impl Digest {
     /// The first 64 bits, for choices that must follow from content alone.
     pub fn to_u64(self) -> u64 {
         u64::from_le_bytes(std::array::from_fn(|i| self.0[i]))
+    }
+}
+
+impl From<&blake3::Hasher> for Digest {
+    fn from(hasher: &blake3::Hasher) -> Self {
+        Self(*hasher.finalize().as_bytes())
     }
 }
 
@@ -75,5 +82,15 @@ pub struct Artifact {
 impl Artifact {
     pub fn of(bytes: &[u8]) -> Self {
         Self { digest: Digest::of(bytes), size: bytes.len() as u64 }
+    }
+
+    /// Every artifact that a JSON value names, at any depth.
+    pub fn all_in(value: &Value) -> Vec<Self> {
+        match value {
+            Value::Array(items) => items.iter().flat_map(Self::all_in).collect(),
+            Value::Object(fields) => Self::deserialize(value)
+                .map_or_else(|_| fields.values().flat_map(Self::all_in).collect(), |one| vec![one]),
+            _ => Vec::new(),
+        }
     }
 }

@@ -11,7 +11,9 @@ mod task;
 
 pub use digest::{Artifact, Digest};
 pub use failure::Failure;
-pub use planner::{Blocked, Known, Planned, Planner};
-pub use store::{Endpoint, Outcome, Pulse, Store, StoreError, Submission};
+pub use planner::{Blocked, Known, Planned, Planner, Scoreboard, ScoreboardRow};
+pub use store::{
+    CANCELLED, Collected, Endpoint, NodeCache, Outcome, Pins, Pulse, Store, StoreError, Submission, Submitted, Tally,
+};
 pub use study::{Merged, Request, Shared, Studies, Study, StudyId, TaskContext};
 pub use task::{Hints, Job, Manifest, Resource, Task, TaskKey};

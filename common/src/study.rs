@@ -13,6 +13,12 @@ use crate::{Artifact, Blocked, Digest, Failure, Planner, Resource, Store, Task};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct StudyId(pub Uuid);
 
+impl StudyId {
+    pub fn random() -> Self {
+        Self(Uuid::new_v4())
+    }
+}
+
 impl fmt::Display for StudyId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
@@ -20,9 +26,12 @@ impl fmt::Display for StudyId {
 }
 
 /// What the user asked for.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Request {
     /// A study file, a data folder or a table.
     pub source: PathBuf,
+    /// The study file as it was when the command was given, if a job reads it later.
+    pub study_file: Option<String>,
     /// Settings given as flags, which override the file's. Paths in them are absolute.
     pub overrides: Value,
     /// Where its models run.
@@ -51,6 +60,12 @@ pub struct Merged {
 
 pub trait Study: Sync {
     fn name(&self) -> &'static str;
+
+    /// Copies the pretrained models that the request needs into the store, for workers that reach neither the hub
+    /// nor this machine's cache. It reads no more of the data than it must, and gives the models' names.
+    fn fetch(&self, _request: &Request, _store: &Store) -> Result<Vec<String>, Failure> {
+        Ok(Vec::new())
+    }
 
     /// Checks the request and copies its inputs into the store. Returns the brief: all that
     /// planning needs, with no reference to the user's files.
@@ -84,7 +99,7 @@ pub type Shared = Arc<dyn Any + Send + Sync>;
 pub trait TaskContext: Sync {
     fn task(&self) -> &Task;
 
-    /// An input's bytes, verified against its hash.
+    /// The bytes of an input or a spare, verified against its hash.
     fn read(&self, input: &str) -> Result<Bytes, Failure>;
 
     fn write(&self, output: &str, bytes: Vec<u8>) -> Result<(), Failure>;

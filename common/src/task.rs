@@ -40,6 +40,8 @@ pub struct Hints {
     pub path: u32,
     /// Tasks with the same affinity load the same model or inputs.
     pub affinity: Option<Digest>,
+    /// The store's copies of files that the parameters pin already, for a node that lacks them.
+    pub spares: BTreeMap<String, Artifact>,
 }
 
 impl Task {
@@ -86,6 +88,13 @@ impl Task {
 /// Equal key, equal result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TaskKey(pub Digest);
+
+impl TaskKey {
+    /// As logs give it.
+    pub fn short(&self) -> String {
+        format!("{self:.12}")
+    }
+}
 
 impl fmt::Display for TaskKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

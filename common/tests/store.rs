@@ -4,7 +4,7 @@ use std::{fs, os::unix::fs::PermissionsExt, path::PathBuf};
 
 use serde_json::json;
 use tokio::runtime::Runtime;
-use twinset_common::{Digest, Endpoint, Job, Manifest, Store, StoreError, TaskKey};
+use twinset_common::{Artifact, Digest, Endpoint, Job, Manifest, Store, StoreError, TaskKey};
 use uuid::Uuid;
 
 struct Rig {
@@ -62,10 +62,10 @@ fn a_damaged_artifact_is_never_returned_and_can_be_replaced() {
     let digest = store.put_blob("sound").unwrap().digest;
     assert!(!store.discard_if_damaged(digest).unwrap());
     fs::write(root.join(format!("blobs/{digest}")), "s0und").unwrap();
-    assert!(matches!(store.blob(digest), Err(StoreError::Damaged(_))));
+    assert!(matches!(store.blob(Artifact::of(b"sound")), Err(StoreError::Damaged(_))));
     assert!(store.discard_if_damaged(digest).unwrap());
     store.put_blob("sound").unwrap();
-    assert_eq!(store.blob(digest).unwrap(), "sound");
+    assert_eq!(store.blob(Artifact::of(b"sound")).unwrap(), "sound");
 }
 
 #[test]

@@ -10,6 +10,7 @@ use twinset_common::Job;
 use twinset_proto::{JobId, Lease, ToWorker, to_worker};
 
 use crate::{
+    overview::Board,
     planning::{News, NewsSender},
     scheduler::{Effect, Event, Scheduler, WorkerId},
 };
@@ -22,14 +23,17 @@ pub enum Input {
     Event(Event),
 }
 
-pub async fn dispatch(mut inputs: UnboundedReceiver<Input>, news: NewsSender) {
+pub async fn dispatch(mut inputs: UnboundedReceiver<Input>, news: NewsSender, board: Board) {
     let (mut scheduler, start) = (Scheduler::default(), Instant::now());
     let mut workers = HashMap::new();
     let mut ticks = tokio::time::interval(TICK);
     loop {
         let input = tokio::select! {
             input = inputs.recv() => input,
-            _ = ticks.tick() => Some(Input::Event(Event::Tick)),
+            _ = ticks.tick() => {
+                board.lock().backlog = scheduler.backlog();
+                Some(Input::Event(Event::Tick))
+            }
         };
         let event = match input {
             Some(Input::Connected(worker, outbox)) => {
@@ -55,8 +59,8 @@ fn carry_out(effect: Effect, workers: &mut HashMap<WorkerId, UnboundedSender<ToW
     let id = |job: Job| JobId { key: job.key.to_string(), generation: job.generation };
     match effect {
         Effect::Lease { worker, job, task } => {
-            tracing::debug!(worker = worker.0, task = %job, label = task.hints.label, "leased");
-            let task = serde_json::json!(*task).to_string().into_bytes();
+            tracing::debug!(worker = worker.0, task = %job.key.short(), label = task.hints.label, "leased");
+            let task = serde_json::to_vec(&*task).unwrap_or_default();
             tell(worker, to_worker::Message::Lease(Lease { job: Some(id(job)), task }));
         }
         Effect::Revoke { worker, job } => {

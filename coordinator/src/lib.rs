@@ -4,16 +4,17 @@
 //! it events and carries out its effects; the planning thread reads the store and asks the studies.
 
 mod dispatcher;
-mod ledger;
-mod merge;
+mod door;
+pub mod overview;
 mod ownership;
 mod planning;
 pub mod scheduler;
 mod server;
 mod service;
+pub mod slurm;
 
-pub use ledger::survey;
 pub use ownership::{Owner, Succession};
+pub use planning::{Collection, Explanation, explain, survey};
 pub use server::{Coordinator, Listen};
 
 #[derive(Debug, thiserror::Error)]
@@ -25,5 +26,7 @@ pub enum Error {
     #[error("the coordinator cannot make its certificate: {0}")]
     Certificate(#[from] rcgen::Error),
     #[error("the coordinator cannot set up TLS: {0}")]
-    Tls(#[from] tonic::transport::Error),
+    Tls(#[from] tokio_rustls::rustls::Error),
+    #[error("nothing was removed, since this build cannot tell what the study {0} needs: {1}")]
+    UnknownNeeds(twinset_common::StudyId, String),
 }

@@ -27,9 +27,14 @@ pub struct Succession {
 
 impl Succession {
     pub fn look(&mut self, store: &Store) -> Result<Owner, StoreError> {
+        // While the store is away no owner can beat, so that time must not count against one.
+        let (last, asked) = (self.last.take(), Instant::now());
         let epoch = store.highest_epoch()?;
         let seen = (epoch, store.pulse(epoch)?);
-        let since = self.last.filter(|(last, _)| *last == seen).map_or_else(Instant::now, |(_, since)| since);
+        let since = last
+            .filter(|_| asked.elapsed() < BEAT * 2)
+            .filter(|(last, _)| *last == seen)
+            .map_or_else(Instant::now, |(_, since)| since);
         self.last = Some((seen, since));
         Ok(if epoch == 0 || seen.1 == Some(Pulse::Released) || since.elapsed() > STALL {
             Owner::Vacant { next_epoch: epoch + 1 }
@@ -51,7 +56,8 @@ pub(crate) fn hold(store: &Store, epoch: u64, stop: &Receiver<()>) {
             Ok(highest) if highest > epoch => return tracing::warn!("another coordinator has taken over the store"),
             other => {
                 if let Err(error) = other.and_then(|_| store.set_pulse(epoch, Pulse::Beat(beat))) {
-                    tracing::warn!("{error}");
+                    // Planning warns of a store that is away.
+                    tracing::debug!("{error}");
                 }
             }
         }

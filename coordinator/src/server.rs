@@ -6,19 +6,16 @@ use std::{
     thread::{self, JoinHandle},
 };
 
-use subtle::ConstantTimeEq;
 use tokio::{runtime::Handle, sync::oneshot};
-use tonic::{
-    Request, Status,
-    service::interceptor::InterceptedService,
-    transport::{Identity, Server, ServerTlsConfig, server::TcpIncoming},
-};
+use tonic::transport::Server;
 use twinset_common::{Endpoint, Store, Studies};
-use twinset_proto::{MAX_MESSAGE_BYTES, SERVER_NAME, coordinator_server::CoordinatorServer};
+use twinset_proto::SERVER_NAME;
 use uuid::Uuid;
 
 use crate::{
-    Error, dispatcher, ownership,
+    Error, dispatcher, door,
+    overview::Board,
+    ownership,
     planning::{NewsSender, Planning},
     scheduler::SILENCE_LIMIT,
     service::Service,
@@ -34,6 +31,7 @@ pub struct Listen {
 /// A running coordinator. Dropping it releases the store to the next.
 pub struct Coordinator {
     pub endpoint: Endpoint,
+    pub(crate) board: Board,
     holder: Option<(mpsc::Sender<()>, JoinHandle<()>)>,
 }
 
@@ -48,7 +46,10 @@ impl Coordinator {
     ) -> Result<Option<Self>, Error> {
         let listener = TcpListener::bind((listen.interface, 0))?;
         listener.set_nonblocking(true)?;
-        let keys = rcgen::generate_simple_self_signed([SERVER_NAME.to_string()])?;
+        // Workers ask for the first name; the others let browsers and Prometheus check the certificate too.
+        let names =
+            [SERVER_NAME.into(), "localhost".into(), listen.host.clone().unwrap_or(listen.interface.to_string())];
+        let keys = rcgen::generate_simple_self_signed(names)?;
         let endpoint = Endpoint {
             epoch,
             address: match &listen.host {
@@ -58,24 +59,22 @@ impl Coordinator {
             certificate: keys.cert.pem(),
             token: format!("{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple()),
         };
-        let identity = Identity::from_pem(&endpoint.certificate, keys.signing_key.serialize_pem());
-        // Pings end the stream of a worker whose node vanished.
-        let mut server = Server::builder()
-            .http2_keepalive_interval(Some(SILENCE_LIMIT))
-            .tls_config(ServerTlsConfig::new().identity(identity))?;
+        let acceptor = door::acceptor(&keys)?;
         if !store.claim(&endpoint)? {
             return Ok(None);
         }
 
         let (inputs, events) = tokio::sync::mpsc::unbounded_channel();
-        let (news, inbox) = mpsc::channel();
-        let planning = Planning::new(store.clone(), studies, inputs.clone());
+        let ((news, inbox), board) = (mpsc::channel(), Board::default());
+        let planning = Planning::new(store, epoch, studies, inputs.clone(), board.clone());
         thread::Builder::new().name("planning".into()).spawn(|| planning.run(inbox))?;
 
-        let service =
-            Service { inputs, news: NewsSender(news.clone()), connections: 0.into(), roster: Default::default() };
-        let service = CoordinatorServer::new(service).max_decoding_message_size(MAX_MESSAGE_BYTES);
-        let router = server.add_service(InterceptedService::new(service, require_token(&endpoint.token)));
+        let news = NewsSender(news);
+        let service = Service { inputs, news: news.clone(), connections: 0.into(), board: board.clone() };
+        // Pings end the stream of a worker whose node vanished.
+        let mut server = Server::builder().accept_http1(true).http2_keepalive_interval(Some(SILENCE_LIMIT));
+        let router = server.add_routes(door::routes(service, &endpoint.token));
+        let dispatching = dispatcher::dispatch(events, news, board.clone());
         let listener = {
             let _inside = runtime.enter();
             tokio::net::TcpListener::from_std(listener)?
@@ -84,8 +83,8 @@ impl Coordinator {
         runtime.spawn(async move {
             // Ending the dispatcher closes every stream, so workers and watchers look for the next owner.
             tokio::select! {
-                Err(error) = router.serve_with_incoming(TcpIncoming::from(listener).with_nodelay(Some(true))) => tracing::error!("{error}"),
-                () = dispatcher::dispatch(events, NewsSender(news)) => {}
+                Err(error) = router.serve_with_incoming(door::connections(listener, acceptor)) => tracing::error!("{error}"),
+                () = dispatching => {}
                 _ = ownership_ended => {}
             }
         });
@@ -95,7 +94,7 @@ impl Coordinator {
             ownership::hold(&store, epoch, &stopped);
             drop(owning);
         })?;
-        Ok(Some(Self { endpoint, holder: Some((stop, holder)) }))
+        Ok(Some(Self { endpoint, board, holder: Some((stop, holder)) }))
     }
 
     /// False once a successor has taken the store.
@@ -110,13 +109,5 @@ impl Drop for Coordinator {
             drop(stop);
             holder.join().ok();
         }
-    }
-}
-
-fn require_token(token: &str) -> impl Fn(Request<()>) -> Result<Request<()>, Status> + Clone + use<> {
-    let expected = format!("Bearer {token}");
-    move |request| match request.metadata().get("authorization") {
-        Some(given) if given.as_bytes().ct_eq(expected.as_bytes()).into() => Ok(request),
-        _ => Err(Status::unauthenticated("the token is missing or wrong")),
     }
 }

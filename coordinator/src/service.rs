@@ -1,18 +1,14 @@
 //! The gRPC service: messages in, events and news out.
 
 use std::{
-    collections::BTreeMap,
     pin::Pin,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering},
-    },
+    sync::atomic::{AtomicU64, Ordering},
 };
 
-use parking_lot::Mutex;
+use serde_json::json;
 use tokio::sync::{
     mpsc::{self, UnboundedSender},
-    watch,
+    oneshot, watch,
 };
 use tokio_stream::{
     Stream, StreamExt,
@@ -21,12 +17,13 @@ use tokio_stream::{
 use tonic::{Request, Response, Status, Streaming};
 use twinset_common::{Failure, Job, StudyId, TaskKey};
 use twinset_proto::{
-    Failed, FromWorker, Hello, JobId, ListWorkersRequest, StudyUpdate, ToWorker, WatchRequest, WorkerList,
+    CollectRequest, Failed, FromWorker, JobId, Json, LookRequest, StudyUpdate, ToWorker, WatchRequest,
     coordinator_server::Coordinator, failed::Kind, from_worker::Message,
 };
 
 use crate::{
     dispatcher::Input,
+    overview::{Board, RunningTask, WorkerView},
     planning::{News, NewsSender},
     scheduler::{Event, Progress, WorkerId},
 };
@@ -37,11 +34,8 @@ pub struct Service {
     pub inputs: UnboundedSender<Input>,
     pub news: NewsSender,
     pub connections: AtomicU64,
-    pub roster: Roster,
+    pub board: Board,
 }
-
-/// The connected workers, for people to look at.
-pub type Roster = Arc<Mutex<BTreeMap<WorkerId, Hello>>>;
 
 #[tonic::async_trait]
 impl Coordinator for Service {
@@ -63,7 +57,7 @@ impl Coordinator for Service {
         let running = hello.running.iter().map(|id| job(Some(id.clone()))).collect::<Result<_, _>>()?;
         let worker = WorkerId(self.connections.fetch_add(1, Ordering::Relaxed));
         tracing::info!(worker = worker.0, name = hello.name, slots = hello.slots, "a worker joined");
-        let (inputs, news, roster) = (self.inputs.clone(), self.news.clone(), self.roster.clone());
+        let (inputs, news, board) = (self.inputs.clone(), self.news.clone(), self.board.clone());
         let (outbox, leases) = mpsc::unbounded_channel();
         let joined = Event::Joined { worker, slots: hello.slots as usize, has_gpu: hello.has_gpu, running };
         inputs
@@ -71,18 +65,29 @@ impl Coordinator for Service {
             .and_then(|()| inputs.send(Input::Event(joined)))
             .map_err(|_| stopping())?;
         tokio::spawn(async move {
-            roster.lock().insert(worker, hello);
-            if let Err(status) = listen(worker, messages, &inputs, &news, &roster).await {
+            let (name, slots, gpu, slurm_job) = (hello.name, hello.slots, hello.has_gpu, hello.slurm_job);
+            board.lock().workers.insert(worker.0, WorkerView { name, slots, gpu, slurm_job, ..WorkerView::default() });
+            if let Err(status) = listen(worker, messages, &inputs, &news, &board).await {
                 tracing::info!(worker = worker.0, "a worker's connection broke: {}", status.message());
             }
-            roster.lock().remove(&worker);
+            tracing::info!(worker = worker.0, "a worker left");
+            board.lock().workers.remove(&worker.0);
             inputs.send(Input::Event(Event::Lost { worker })).ok();
         });
         Ok(Response::new(Box::pin(UnboundedReceiverStream::new(leases).map(Ok))))
     }
 
-    async fn list_workers(&self, _: Request<ListWorkersRequest>) -> Result<Response<WorkerList>, Status> {
-        Ok(Response::new(WorkerList { workers: self.roster.lock().values().cloned().collect() }))
+    async fn look(&self, _: Request<LookRequest>) -> Result<Response<Json>, Status> {
+        let overview = self.board.lock().clone();
+        Ok(Response::new(Json { text: json!(overview).to_string() }))
+    }
+
+    async fn collect(&self, request: Request<CollectRequest>) -> Result<Response<Json>, Status> {
+        let (reply, collection) = oneshot::channel();
+        self.news.send(News::Collect { request: request.into_inner(), reply });
+        let collection =
+            collection.await.map_err(|_| stopping())?.map_err(|error| Status::aborted(error.to_string()))?;
+        Ok(Response::new(Json { text: json!(collection).to_string() }))
     }
 
     async fn watch(&self, request: Request<WatchRequest>) -> Result<Response<Self::WatchStream>, Status> {
@@ -101,12 +106,10 @@ async fn listen(
     mut messages: Streaming<FromWorker>,
     inputs: &UnboundedSender<Input>,
     news: &NewsSender,
-    roster: &Roster,
+    board: &Board,
 ) -> Result<(), Status> {
     while let Some(FromWorker { message }) = messages.message().await? {
-        if let (Some(Message::Heartbeat(heartbeat)), Some(listed)) = (&message, roster.lock().get_mut(&worker)) {
-            listed.running = heartbeat.leases.iter().filter_map(|lease| lease.job.clone()).collect();
-        }
+        show(worker, &message, board)?;
         let (event, heard) = translate(worker, message)?;
         // The scheduler hears first: else the next plan could withdraw a job that it still thinks leased.
         inputs.send(Input::Event(event)).map_err(|_| stopping())?;
@@ -115,16 +118,36 @@ async fn listen(
     Ok(())
 }
 
+fn show(worker: WorkerId, message: &Option<Message>, board: &Board) -> Result<(), Status> {
+    let board = &mut *board.lock();
+    let Some(view) = board.workers.get_mut(&worker.0) else { return Ok(()) };
+    match message {
+        Some(Message::Heartbeat(heartbeat)) => {
+            let before = std::mem::take(&mut view.tasks);
+            for lease in &heartbeat.leases {
+                let (key, label) = (job(lease.job.clone())?.key, lease.label.clone());
+                let known = before.iter().find(|task| task.key == key).map_or(0, |task| task.checkpoints);
+                view.achieved += lease.checkpoints.saturating_sub(known);
+                board.totals.checkpoints += lease.checkpoints.saturating_sub(known);
+                view.tasks.push(RunningTask { key, label, fraction: lease.fraction, checkpoints: lease.checkpoints });
+            }
+        }
+        Some(Message::Committed(_)) => {
+            view.achieved += 1;
+            board.totals.commits += 1;
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
 fn translate(worker: WorkerId, message: Option<Message>) -> Result<(Event, Option<News>), Status> {
     Ok(match message {
         Some(Message::Heartbeat(heartbeat)) => {
-            let (mut leases, mut fractions) = (Vec::new(), Vec::new());
-            for lease in heartbeat.leases {
-                let job = job(lease.job)?;
-                leases.push((job, Progress { ticks: lease.ticks, checkpoints: lease.checkpoints }));
-                fractions.push((job, lease.fraction));
-            }
-            (Event::Heartbeat { worker, leases }, Some(News::Fractions(fractions)))
+            let leases = heartbeat.leases.into_iter();
+            let leases = leases
+                .map(|lease| Ok((job(lease.job)?, Progress { ticks: lease.ticks, checkpoints: lease.checkpoints })));
+            (Event::Heartbeat { worker, leases: leases.collect::<Result<_, Status>>()? }, None)
         }
         Some(Message::Committed(committed)) => {
             let (job, manifest) = (job(committed.job)?, serde_json::from_slice(&committed.manifest).map_err(invalid)?);

@@ -1,39 +1,59 @@
 //! What each command does.
 
-mod serve;
+mod coordinator;
+mod gc;
+mod plan;
+mod slurm;
+mod slurm_job;
 mod start;
+mod status;
 mod submitted;
-
-use std::path::Path;
+mod worker;
 
 use anyhow::Result;
-use tokio::runtime::Runtime;
-use twinset_common::Store;
 
-use crate::cli::{Cli, Command};
+use crate::{
+    cli::{Cli, Command},
+    site::Site,
+    stop::{Interrupted, Stop},
+};
 
 pub fn execute(Cli { store, command }: Cli) -> Result<()> {
     if let Command::Worker(_) = command {
-        serve::tune_libraries()?;
+        worker::tune_libraries()?;
     }
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
-    let result = dispatch(command, &store, &runtime);
+    // These have nothing to save, so a signal may end them at once.
+    let stop = match command {
+        Command::Status(_) | Command::Cancel { .. } | Command::Results { .. } => Stop::default(),
+        _ => Stop::on_signals(runtime.handle())?,
+    };
+    let site = Site { location: store, runtime: runtime.handle().clone(), stop };
+    let is_service = matches!(command, Command::Coordinator(_) | Command::Worker(_));
+    let result = match dispatch(command, &site) {
+        Err(error) if is_service && error.is::<Interrupted>() => Ok(()),
+        // A request that was waiting for the store gives up when the command is stopped.
+        Err(error) if site.stop.is_set() && !error.is::<Interrupted>() => Err(Interrupted.into()),
+        result => result,
+    };
     // A read of standard input cannot be cancelled, so do not wait for it.
     runtime.shutdown_background();
     result
 }
 
-fn dispatch(command: Command, store: &Path, runtime: &Runtime) -> Result<()> {
-    let existing = || Store::open_existing(store, runtime.handle().clone());
+fn dispatch(command: Command, site: &Site) -> Result<()> {
     match command {
-        Command::Run(args) => start::run(*args, store, runtime),
-        Command::Embed(args) => start::embed(args, store, runtime),
-        Command::Plan(args) => start::plan(*args, store, runtime),
-        Command::Submit(args) => start::submit(*args, store, runtime),
-        Command::Status { json } => submitted::status(&existing()?, json, runtime),
-        Command::Cancel { id } => submitted::cancel(&existing()?, id.as_deref()),
-        Command::Results { id, out } => submitted::results(&existing()?, id.as_deref(), out),
-        Command::Coordinator { listen, advertise } => serve::coordinate(listen, advertise, store, runtime),
-        Command::Worker(args) => serve::work(args, store, runtime),
+        Command::Run(args) => start::run(*args, site),
+        Command::Embed(args) => start::embed(args, site),
+        Command::Submit(args) => start::submit(*args, site),
+        Command::Fetch(args) => start::fetch(*args, site),
+        Command::Plan(args) => plan::plan(*args, site),
+        Command::Slurm(args) => slurm::launch(*args, site),
+        Command::Status(args) => status::status(args, site),
+        Command::Cancel { id } => submitted::cancel(id.as_deref(), site),
+        Command::Results { id, out } => submitted::results(&site.existing_store()?, id.as_deref(), out),
+        Command::Gc(args) => gc::collect(args, site),
+        Command::Coordinator(args) => coordinator::coordinate(args, site),
+        Command::Worker(args) => worker::work(args, site),
     }
 }

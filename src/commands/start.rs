@@ -1,12 +1,10 @@
-//! The commands that take a study in: `run`, `submit`, `plan` and `embed`.
+//! The commands that take a study in and go on with it here: `run`, `submit`, `fetch` and `embed`.
 
-use std::path::{Path, PathBuf, absolute};
+use std::path::{PathBuf, absolute};
 
 use anyhow::{Context, Result};
 use serde_json::json;
-use tokio::runtime::Runtime;
-use twinset_common::{Request, StudyId, Submission};
-use twinset_coordinator::survey;
+use twinset_common::{Request, StudyId};
 use twinset_studies::{STUDIES, folder_or_hub_name};
 
 use crate::{
@@ -14,7 +12,8 @@ use crate::{
     output::{self, ResultFolder},
     progress::{print, tell},
     session::{Role, Session},
-    signals::Interrupted,
+    site::Site,
+    stop::Interrupted,
 };
 
 /// A model named in a flag is relative to the working folder, not to the study file.
@@ -22,7 +21,7 @@ fn model(name: &str) -> String {
     folder_or_hub_name(name, |path| absolute(path).unwrap_or_else(|_| path.into()))
 }
 
-fn take_in(session: &mut Session, args: StudyArgs, out: Option<&ResultFolder>) -> Result<Submission> {
+pub fn request(args: &StudyArgs, out: Option<&ResultFolder>) -> Result<Request> {
     let text = |path: &PathBuf| anyhow::Ok(absolute(path)?.to_str().context("a path is not UTF-8")?.to_string());
     let overrides = json!({
         "methods": args.methods, "seeds": args.seeds, "protocol": args.protocol, "leave_out": args.leave_out,
@@ -31,29 +30,28 @@ fn take_in(session: &mut Session, args: StudyArgs, out: Option<&ResultFolder>) -
         "n_thresholds": args.n_thresholds, "data_dir": args.data_dir.as_ref().map(text).transpose()?,
         "model_dir": args.model_dir.as_ref().map(text).transpose()?,
     });
-    let source = args.source.or(args.data_dir).context("name a study file or a data folder")?;
-    let out = out.map(|folder| folder.path.clone());
-    session.take_in(&args.study, Request { source, overrides, device: args.device.into(), out })
+    let source = args.source.clone().or(args.data_dir.clone()).context("name a study file or a data folder")?;
+    let (device, out) = (args.device.unwrap_or_default().into(), out.map(|folder| folder.path.clone()));
+    Ok(Request { source, study_file: None, overrides, device, out })
 }
 
-fn finish(session: Session, id: StudyId, folder: &ResultFolder) -> Result<()> {
+pub fn finish(session: Session, id: StudyId, folder: &ResultFolder) -> Result<()> {
     let (merged, failures) = session.complete(id, |store, merged| folder.write(store, id, merged))?;
     folder.announce(&merged, &failures)
 }
 
-pub fn run(RunArgs { study, out, local }: RunArgs, store: &Path, runtime: &Runtime) -> Result<()> {
+pub fn run(RunArgs { study, out, local }: RunArgs, site: &Site) -> Result<()> {
     let folder = ResultFolder::claim(out)?;
-    let mut session = Session::open(store, Role::Host { workers: local.local_workers, device: study.device }, runtime)?;
-    let submission = take_in(&mut session, study, Some(&folder))?;
-    let id = session.store.submit(&submission)?;
+    let session =
+        Session::open(site, Role::Host { workers: local.local_workers, device: study.device.unwrap_or_default() })?;
+    let id = session.submit(&study.study, request(&study, Some(&folder))?)?;
     finish(session, id, &folder)
 }
 
-pub fn submit(SubmitArgs { study, wait, out }: SubmitArgs, store: &Path, runtime: &Runtime) -> Result<()> {
+pub fn submit(SubmitArgs { study, wait, out }: SubmitArgs, site: &Site) -> Result<()> {
     let folder = wait.then(|| ResultFolder::claim(out)).transpose()?;
-    let mut session = Session::open(store, Role::Guest, runtime)?;
-    let submission = take_in(&mut session, study, folder.as_ref())?;
-    let id = session.store.submit(&submission)?;
+    let session = Session::open(site, Role::Guest)?;
+    let id = session.submit(&study.study, request(&study, folder.as_ref())?)?;
     session.store.enqueue(id)?;
     let Some(folder) = folder else {
         print(format_args!("{id}\n"));
@@ -66,26 +64,31 @@ pub fn submit(SubmitArgs { study, wait, out }: SubmitArgs, store: &Path, runtime
     })
 }
 
-pub fn plan(args: StudyArgs, store: &Path, runtime: &Runtime) -> Result<()> {
-    let mut session = Session::open(store, Role::Guest, runtime)?;
-    let Submission { study, brief, .. } = take_in(&mut session, args, None)?;
-    let stages = survey(&session.store, STUDIES.named(&study).map_err(anyhow::Error::msg)?, &brief)?;
-    print(format_args!("{:<8}{:>8}{:>8}{:>8}\n", "stage", "tasks", "cached", "to run"));
-    for stage in &stages {
-        print(format_args!("{:<8}{:>8}{:>8}{:>8}\n", stage.name, stage.total, stage.done, stage.total - stage.done));
-    }
+/// Gives the models' names.
+pub fn fetch_models(session: &Session, study: &str, request: &Request) -> Result<Vec<String>> {
+    let (study, request) = (study.to_string(), request.clone());
+    session.work(move |store| store.safe_from_collection(|| STUDIES.named(&study)?.fetch(&request, store)))
+}
+
+pub fn fetch(args: StudyArgs, site: &Site) -> Result<()> {
+    let models = fetch_models(&Session::open(site, Role::Guest)?, &args.study, &request(&args, None)?)?;
+    models.iter().for_each(|model| print(format_args!("{model}\n")));
+    tell(if models.is_empty() {
+        "The study needs no pretrained model."
+    } else {
+        "Workers can now get these from the store."
+    });
     Ok(())
 }
 
-pub fn embed(args: EmbedArgs, store: &Path, runtime: &Runtime) -> Result<()> {
+pub fn embed(args: EmbedArgs, site: &Site) -> Result<()> {
     let out = absolute(&args.out)?;
     output::check_file(&out)?;
     let overrides = json!({ "column": args.column, "model": model(&args.model), "encoding": args.encoding });
-    let request = Request { source: args.table, overrides, device: args.device.into(), out: Some(out.clone()) };
-    let mut session =
-        Session::open(store, Role::Host { workers: args.local.local_workers, device: args.device }, runtime)?;
-    let submission = session.take_in("embed", request)?;
-    let id = session.store.submit(&submission)?;
+    let request =
+        Request { source: args.table, study_file: None, overrides, device: args.device.into(), out: Some(out.clone()) };
+    let session = Session::open(site, Role::Host { workers: args.local.local_workers, device: args.device })?;
+    let id = session.submit("embed", request)?;
     let (merged, _) = session.complete(id, |store, merged| {
         merged.files.values().try_for_each(|vectors| output::write_file(store, *vectors, &out))
     })?;

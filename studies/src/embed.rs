@@ -68,7 +68,8 @@ impl Study for Embed {
 
     fn plan(&self, brief: &Value, planner: &mut Planner) -> Result<Merged, Blocked> {
         let Brief { embedding, rows, empty, skipped } = Brief::deserialize(brief)?;
-        planner.announce(embedding::STAGE, embedding.packs.len() + 1);
+        embedding.announce(planner);
+        planner.announce(embedding::STAGE, json!("gather"), 1);
         let (shards, width) = (embedding.plan(planner, 1)?, embedding.model.width);
         let gathered = planner.need(
             gather_task(&[Column { rows, width, shards: &shards }])?.shown_as(embedding::STAGE, "gather the vectors"),

@@ -4,6 +4,7 @@ mod compute;
 mod embed;
 mod embedding;
 mod group_validity;
+mod sweep;
 
 pub use embedding::folder_or_hub_name;
 use twinset_common::Studies;

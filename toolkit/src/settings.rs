@@ -4,54 +4,84 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
+use toml::de::{DeTable, Deserializer, ValueDeserializer};
 
 use crate::{Error, Result, suggestion};
 
+/// Tables that any study file may have, and that are not the study's own settings.
+const COMMON_TABLES: [&str; 2] = ["slurm", "sweep"];
+
 /// Where a study's settings come from.
 pub struct Source {
-    file: Option<PathBuf>,
+    /// The file, or the folder if it has none.
+    path: PathBuf,
+    pub text: String,
     /// What relative paths in the file are relative to, and the default data folder.
     pub folder: PathBuf,
 }
 
 impl Source {
-    /// `study` is a TOML file, or a data folder that may hold a `study.toml`.
-    pub fn at(study: &Path) -> Result<Self> {
-        let path = std::path::absolute(study).map_err(|error| Error::file(study, error))?;
-        if path.is_dir() {
-            Ok(Self { file: Some(path.join("study.toml")).filter(|file| file.exists()), folder: path })
-        } else if !path.exists() {
-            Err(Error::file(study, "there is no such file or folder"))
-        } else if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml")) {
-            Ok(Self { folder: path.parent().unwrap_or(&path).into(), file: Some(path) })
+    /// `study` is a TOML file, or a data folder that may hold a `study.toml`. `text` stands in for the file's.
+    pub fn at(study: &Path, text: Option<&str>) -> Result<Self> {
+        let given = std::path::absolute(study).map_err(|error| Error::file(study, error))?;
+        let (folder, file) = if given.is_dir() {
+            (given.clone(), Some(given.join("study.toml")).filter(|file| file.exists()))
+        } else if text.is_none() && !given.exists() {
+            return Err(Error::file(study, "there is no such file or folder"));
+        } else if given.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml")) {
+            (given.parent().unwrap_or(&given).into(), Some(given.clone()))
         } else {
-            Err(Error::file(study, "a study is a .toml file or a data folder"))
-        }
+            return Err(Error::file(study, "a study is a .toml file or a data folder"));
+        };
+        let text = match (text, &file) {
+            (None, Some(file)) => {
+                let bytes = std::fs::read(file).map_err(|error| Error::file(file, error))?;
+                match encoding_rs::UTF_8.decode(&bytes) {
+                    (text, _, false) => text.into(),
+                    _ => return Err(Error::file(file, "it is not UTF-8")),
+                }
+            }
+            (text, _) => text.unwrap_or_default().into(),
+        };
+        Ok(Self { path: file.unwrap_or(given), text, folder })
     }
 
-    /// The file's settings, with each of `overrides` that is not null in place of the file's.
+    /// The file's settings, with each of `overrides` that is not null in place of the file's. An override's
+    /// name may have dots, to reach into a table.
     pub fn read<T: DeserializeOwned>(&self, overrides: &Value) -> Result<T> {
-        let path = self.file.as_ref().unwrap_or(&self.folder);
-        let text = match &self.file {
-            Some(file) => std::fs::read(file).map_err(|error| Error::file(file, error))?,
-            None => Vec::new(),
-        };
-        let (text, _, malformed) = encoding_rs::UTF_8.decode(&text);
-        if malformed {
-            return Err(Error::file(path, "it is not UTF-8"));
+        let mut own = DeTable::parse(&self.text).map_err(self.located())?;
+        for name in COMMON_TABLES {
+            own.get_mut().remove(name);
         }
-        let located = |error: toml::de::Error| {
-            let line = text[..error.span().map_or(0, |span| span.start)].matches('\n').count() + 1;
-            Error::file(path, format!("line {line}: {}", explained(error.message())))
-        };
         // The file alone first: only then can an error name its line.
-        toml::from_str::<T>(&text).map_err(located)?;
-        let mut settings: toml::Table = toml::from_str(&text).map_err(located)?;
+        T::deserialize(Deserializer::from(own.clone())).map_err(self.located())?;
+        let mut settings = toml::Table::deserialize(Deserializer::from(own)).map_err(self.located())?;
         for (name, value) in overrides.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null()) {
-            settings
-                .insert(name.clone(), toml::Value::deserialize(value).map_err(|error| Error::Flag(error.to_string()))?);
+            let (tables, last) = name.rsplit_once('.').unwrap_or(("", name));
+            let table = tables.split_terminator('.').try_fold(&mut settings, |table, name| {
+                table.entry(name).or_insert(toml::Table::new().into()).as_table_mut()
+            });
+            let value = toml::Value::deserialize(value).map_err(|error| Error::Flag(error.to_string()))?;
+            table.ok_or_else(|| Error::Flag(format!("`{tables}` is no table")))?.insert(last.into(), value);
         }
         settings.try_into().map_err(|error| Error::Flag(explained(error.message())))
+    }
+
+    /// One of the common tables.
+    pub fn table<T: DeserializeOwned + Default>(&self, name: &str) -> Result<T> {
+        let table = DeTable::parse(&self.text).map_err(self.located())?.get_mut().remove(name);
+        table.map_or(Ok(T::default()), |table| T::deserialize(ValueDeserializer::from(table)).map_err(self.located()))
+    }
+
+    pub fn fault(&self, cause: impl ToString) -> Error {
+        Error::file(&self.path, cause)
+    }
+
+    fn located(&self) -> impl Fn(toml::de::Error) -> Error {
+        |error| {
+            let line = self.text[..error.span().map_or(0, |span| span.start)].matches('\n').count() + 1;
+            self.fault(format!("line {line}: {}", explained(error.message())))
+        }
     }
 
     /// A path from the study file, made absolute.
@@ -70,7 +100,8 @@ fn explained(message: &str) -> String {
         Some(wrong) => {
             let (names, what): (Vec<_>, _) =
                 (quoted.collect(), if message.starts_with("unknown field") { "setting" } else { "value" });
-            let advice = Some(suggestion(wrong, names.iter().copied())).filter(|advice| !advice.is_empty());
+            let advice =
+                Some(suggestion(wrong, names.iter().copied().chain(COMMON_TABLES))).filter(|advice| !advice.is_empty());
             format!(
                 "unknown {what} `{wrong}`{}",
                 advice.unwrap_or_else(|| format!("; the choices are {}", names.join(", ")))

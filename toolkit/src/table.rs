@@ -1,5 +1,6 @@
 //! The one reader of users' tables. Every cell stays text, so no id turns into a number.
 
+use std::io::Read;
 use std::{
     io::Cursor,
     path::{Path, PathBuf},
@@ -40,16 +41,30 @@ fn records(text: &str, separator: u8) -> csv::Reader<&[u8]> {
     csv::ReaderBuilder::new().has_headers(false).flexible(true).delimiter(separator).from_reader(text.as_bytes())
 }
 
+fn encoding_named(name: &str) -> Result<&'static Encoding, String> {
+    let found = Encoding::for_label(name.as_bytes()).or_else(|| Encoding::for_label(name.replace('-', "").as_bytes()));
+    found.ok_or_else(|| format!("the encoding `{name}` is unknown"))
+}
+
 impl Table {
+    /// A column's cells in the first megabyte, for a guess that must not take longer for a large file.
+    pub fn first_cells(path: &Path, encoding: &str, key: &str, column: &str) -> Result<Vec<String>> {
+        let (fault, mut bytes) = (|cause: String| Error::file(path, cause), Vec::new());
+        let read = std::fs::File::open(path).and_then(|file| file.take(1 << 20).read_to_end(&mut bytes));
+        read.map_err(|error| fault(error.to_string()))?;
+        let (text, ..) = encoding_named(encoding).map_err(fault)?.decode(&bytes);
+        let Header { separator, names, end } = find_header(&text, key).map_err(fault)?;
+        let at = names.iter().position(|name| folded(name) == folded(column));
+        let rows = records(&text[end..], separator).into_records().flatten();
+        Ok(rows.filter_map(|row| Some(row.get(at?)?.trim().to_string())).collect())
+    }
+
     /// Reads a file of comma-, semicolon- or tab-separated values. The header is the first row
     /// that has the column `key`. A byte-order mark overrides `encoding`.
     pub fn read(path: &Path, encoding: &str, key: &str) -> Result<Self> {
         let fault = |cause: String| Error::file(path, cause);
         let bytes = std::fs::read(path).map_err(|error| fault(error.to_string()))?;
-        let encoding = Encoding::for_label(encoding.as_bytes())
-            .or_else(|| Encoding::for_label(encoding.replace('-', "").as_bytes()))
-            .ok_or_else(|| fault(format!("the encoding `{encoding}` is unknown")))?;
-        let (text, used, malformed) = encoding.decode(&bytes);
+        let (text, used, malformed) = encoding_named(encoding).map_err(fault)?.decode(&bytes);
         if malformed {
             let line = text.split('\u{FFFD}').next().unwrap_or_default().matches('\n').count() + 1;
             return Err(fault(format!(

@@ -7,15 +7,18 @@ use std::{
         Arc,
         atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed},
     },
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use twinset_common::{Artifact, Digest, Failure, Job, Manifest, Resource, Shared, Store, Studies, Task, TaskContext};
+use twinset_common::{Digest, Failure, Job, Manifest, Resource, Shared, Store, Studies, Task, TaskContext};
 use uuid::Uuid;
 
 use crate::{Config, cache::Cache};
+
+/// How long an attempt holds on to its work while the store is away. The task is then retried free.
+const STORE_PATIENCE: Duration = Duration::from_secs(60 * 60);
 
 /// What all of a worker's attempts share.
 pub struct Workshop {
@@ -51,7 +54,9 @@ pub struct Attempt {
     job: Job,
     task: Task,
     signals: Arc<Signals>,
-    outputs: Mutex<BTreeMap<String, Artifact>>,
+    /// The workshop's store, but patient.
+    store: Store,
+    outputs: Mutex<BTreeMap<String, Bytes>>,
     saved_at: Mutex<Instant>,
     uses_checkpoints: AtomicBool,
 }
@@ -59,7 +64,23 @@ pub struct Attempt {
 impl Attempt {
     pub fn new(workshop: Arc<Workshop>, job: Job, task: Task, signals: Arc<Signals>) -> Self {
         let (outputs, saved_at) = (Mutex::default(), Mutex::new(Instant::now()));
-        Self { workshop, id: Uuid::new_v4(), job, task, signals, outputs, saved_at, uses_checkpoints: false.into() }
+        let waiting = signals.clone();
+        let store = workshop.store.patient(move |waited| {
+            // Waiting for the store is no stall of the task's.
+            waiting.ticks.fetch_add(1, Relaxed);
+            waited < STORE_PATIENCE && !waiting.stopping.load(Relaxed)
+        });
+        Self {
+            workshop,
+            id: Uuid::new_v4(),
+            job,
+            task,
+            signals,
+            store,
+            outputs,
+            saved_at,
+            uses_checkpoints: false.into(),
+        }
     }
 
     pub fn run(self) -> Result<Manifest, Failure> {
@@ -76,7 +97,7 @@ impl Attempt {
     }
 
     fn compute_and_commit(&self) -> Result<Manifest, Failure> {
-        let Workshop { store, studies, config, .. } = &*self.workshop;
+        let (Workshop { studies, config, .. }, store) = (&*self.workshop, &self.store);
         // An earlier attempt may have committed and died before it could say so.
         if let Some(manifest) = store.manifest(self.job)? {
             return Ok(manifest);
@@ -86,11 +107,16 @@ impl Attempt {
         let summary = studies.named(&self.task.hints.study)?.run(self)?;
         let device = config.gpu.as_ref().filter(|_| self.task.needs == Resource::Gpu).unwrap_or(&config.cpu).clone();
         let seconds = start.elapsed().as_millis() as f64 / 1e3;
-        let winner =
-            store.commit(self.job, &Manifest { outputs: self.outputs.lock().clone(), summary, device, seconds })?;
+        let (names, contents): (Vec<_>, Vec<_>) = std::mem::take(&mut *self.outputs.lock()).into_iter().unzip();
+        let mut manifest = Manifest { outputs: BTreeMap::new(), summary, device, seconds };
+        let mut commit = || {
+            manifest.outputs = names.iter().cloned().zip(store.put_blobs(&contents)?).collect();
+            store.commit(self.job, &manifest)
+        };
+        let winner = if contents.is_empty() { commit()? } else { store.safe_from_collection(commit)? };
         if self.uses_checkpoints.load(Relaxed) {
             // Leftovers would only take space, so a failure here must not undo the commit.
-            store.clear_checkpoints(self.job.key).ok();
+            self.workshop.store.clear_checkpoints(self.job.key).ok();
         }
         Ok(winner)
     }
@@ -106,18 +132,14 @@ impl TaskContext for Attempt {
     }
 
     fn read(&self, input: &str) -> Result<Bytes, Failure> {
-        let artifact = self
-            .task
-            .inputs
-            .get(input)
-            .ok_or_else(|| Failure::permanent(format!("the task has no input `{input}`")))?;
+        let artifact = self.task.inputs.get(input).or(self.task.hints.spares.get(input));
+        let artifact = artifact.ok_or_else(|| Failure::permanent(format!("the task has no input `{input}`")))?;
         self.tick();
-        Ok(self.workshop.store.blob(artifact.digest)?)
+        Ok(self.store.blob(*artifact)?)
     }
 
     fn write(&self, output: &str, bytes: Vec<u8>) -> Result<(), Failure> {
-        let artifact = self.workshop.store.put_blob(bytes)?;
-        self.outputs.lock().insert(output.into(), artifact);
+        self.outputs.lock().insert(output.into(), bytes.into());
         self.tick();
         Ok(())
     }
@@ -134,14 +156,17 @@ impl TaskContext for Attempt {
 
     fn save_checkpoint(&self, step: u64, state: Vec<u8>) -> Result<(), Failure> {
         self.uses_checkpoints.store(true, Relaxed);
-        self.workshop.store.save_checkpoint(self.job.key, self.id, step, &state)?;
+        // Without a store the work so far is safest in memory, so the task goes on.
+        match self.workshop.store.save_checkpoint(self.job.key, self.id, step, &state) {
+            Ok(()) => drop(self.signals.checkpoints.fetch_add(1, Relaxed)),
+            Err(error) => tracing::warn!("a checkpoint is skipped: {error}"),
+        }
         *self.saved_at.lock() = Instant::now();
-        self.signals.checkpoints.fetch_add(1, Relaxed);
         Ok(())
     }
 
     fn last_checkpoint(&self) -> Result<Option<Bytes>, Failure> {
-        let found = self.workshop.store.last_checkpoint(self.job.key)?;
+        let found = self.store.last_checkpoint(self.job.key)?;
         if found.is_some() {
             self.uses_checkpoints.store(true, Relaxed);
             tracing::info!("going on from a checkpoint");

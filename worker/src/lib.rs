@@ -12,9 +12,9 @@ use twinset_common::{Store, Studies, retry};
 use crate::{link::Link, slots::Slots};
 
 /// With no coordinator for this long, a worker checkpoints and leaves, which frees its GPU.
-const ORPHAN_LIMIT: Duration = Duration::from_secs(10 * 60);
+pub const ORPHAN_LIMIT: Duration = Duration::from_secs(10 * 60);
 /// How long stopping tasks get to save their checkpoints.
-const DRAIN_LIMIT: Duration = Duration::from_secs(20);
+pub const DRAIN_LIMIT: Duration = Duration::from_secs(20);
 
 pub struct Config {
     pub name: String,
@@ -24,6 +24,8 @@ pub struct Config {
     pub cpu: String,
     /// The GPU's, if this worker has one.
     pub gpu: Option<String>,
+    /// The Slurm job that it runs in, if any.
+    pub slurm_job: Option<String>,
     /// The longest that a task should go without a checkpoint.
     pub checkpoint_every: Duration,
 }

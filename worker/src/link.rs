@@ -40,7 +40,8 @@ impl Link {
             version: env!("CARGO_PKG_VERSION").into(),
             slots: config.slots as u32,
             has_gpu: config.gpu.is_some(),
-            running: slots.running().map(|(job, _)| id(job)).collect(),
+            running: slots.running().map(|(job, ..)| id(job)).collect(),
+            slurm_job: config.slurm_job.clone(),
         };
         let (outbox, messages) = mpsc::unbounded_channel();
         outbox.send(FromWorker { message: Some(Message::Hello(hello)) }).map_err(unavailable)?;
@@ -63,9 +64,9 @@ impl Link {
                 Some(ended) = slots.next_ended() => self.report(ended),
                 _ = heartbeats.tick() => {
                     slots.check_none_stuck()?;
-                    let leases = slots.running().map(|(job, signals)| {
+                    let leases = slots.running().map(|(job, label, signals)| {
                         let (ticks, fraction, checkpoints) = signals.progress();
-                        LeaseProgress { job: Some(id(job)), ticks, fraction, checkpoints }
+                        LeaseProgress { job: Some(id(job)), ticks, fraction, checkpoints, label: label.into() }
                     });
                     self.send(Message::Heartbeat(Heartbeat { leases: leases.collect() }));
                 }
@@ -82,7 +83,7 @@ impl Link {
         let job = Some(id(job));
         self.send(match result {
             Ok(manifest) => {
-                Message::Committed(Committed { job, manifest: serde_json::json!(manifest).to_string().into_bytes() })
+                Message::Committed(Committed { job, manifest: serde_json::to_vec(&manifest).unwrap_or_default() })
             }
             Err(failure) => {
                 let (kind, cause) = match failure {

@@ -42,13 +42,14 @@ impl Slots {
         &self.workshop.config
     }
 
-    pub fn running(&self) -> impl Iterator<Item = (Job, &Signals)> {
-        self.running.iter().map(|(job, slot)| (*job, &*slot.signals))
+    pub fn running(&self) -> impl Iterator<Item = (Job, &str, &Signals)> {
+        self.running.iter().map(|(job, slot)| (*job, &*slot.label, &*slot.signals))
     }
 
     pub fn start(&mut self, job: Job, task: Task) {
         let signals = Arc::new(Signals::default());
-        let span = tracing::info_span!("task", worker = self.config().name, key = %format_args!("{:.12}", job.key), label = task.hints.label);
+        let span =
+            tracing::info_span!("task", worker = self.config().name, key = %job.key.short(), label = task.hints.label);
         self.running
             .insert(job, Slot { label: task.hints.label.clone(), signals: signals.clone(), told_to_stop: None });
         let (attempt, ended) = (Attempt::new(self.workshop.clone(), job, task, signals), self.ended.0.clone());

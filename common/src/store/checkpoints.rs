@@ -1,5 +1,7 @@
 //! Checkpoints of long tasks: immutable, and named by key, step and attempt.
 
+use std::collections::HashSet;
+
 use bytes::Bytes;
 use uuid::Uuid;
 
@@ -18,6 +20,11 @@ impl Store {
     /// The sound checkpoint with the highest step.
     pub fn last_checkpoint(&self, key: TaskKey) -> Result<Option<Bytes>> {
         self.checkpoints(key)?.iter().find_map(|name| self.get_sealed(name).transpose()).transpose()
+    }
+
+    /// The tasks that have one.
+    pub fn checkpointed(&self) -> Result<HashSet<TaskKey>> {
+        self.keys_under("checkpoints")
     }
 
     pub fn clear_checkpoints(&self, key: TaskKey) -> Result<()> {

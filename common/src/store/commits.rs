@@ -1,7 +1,12 @@
 //! Manifests: the first to be created for a job wins, until it is voided.
 
-use super::{Result, Store, StoreError, to_json};
+use std::collections::HashSet;
+
+use super::{Result, Store, StoreError, requests::fan_out, to_json};
 use crate::{Job, Manifest, TaskKey};
+
+/// For this many tasks, listing every commit costs less than asking about each.
+const LIST_FROM: usize = 1000;
 
 impl Store {
     /// Commits a job and returns the winning manifest, which may be another attempt's.
@@ -30,5 +35,25 @@ impl Store {
             }
             job.generation += 1;
         }
+    }
+
+    /// [`Self::current`] for many tasks at once.
+    pub fn current_of_all(&self, keys: &[TaskKey]) -> Result<Vec<(Job, Option<Manifest>)>> {
+        if keys.len() < LIST_FROM {
+            return fan_out(keys, self.requests_at_once(), |key| self.current(*key));
+        }
+        let (committed, voided) = (self.keys_under("commits")?, self.keys_under("voids")?);
+        fan_out(keys, self.requests_at_once(), |key| {
+            let job = Job { key: *key, generation: 0 };
+            match (voided.contains(key), committed.contains(key)) {
+                (false, false) => Ok((job, None)),
+                (false, true) => self.manifest(job).map(|manifest| (job, manifest)).or_else(|_| self.current(*key)),
+                (true, _) => self.current(*key),
+            }
+        })
+    }
+
+    pub(super) fn keys_under(&self, prefix: &str) -> Result<HashSet<TaskKey>> {
+        Ok(self.inventory(prefix)?.iter().filter_map(|object| object.subject().map(TaskKey)).collect())
     }
 }

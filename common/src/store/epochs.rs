@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Result, Store, StoreError, to_json};
+use super::{Result, Store, absent_if_damaged, to_json};
 
 /// How to reach a coordinator. Not `Debug`, so that the token cannot slip into a log.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -52,9 +52,4 @@ impl Store {
     pub fn pulse(&self, epoch: u64) -> Result<Option<Pulse>> {
         absent_if_damaged(self.get_json(&format!("pulses/{epoch}")))
     }
-}
-
-/// A damaged record must not lock the store for ever: its owner just looks silent.
-fn absent_if_damaged<T>(read: Result<Option<T>>) -> Result<Option<T>> {
-    if let Err(StoreError::Unreadable { .. }) = read { Ok(None) } else { read }
 }

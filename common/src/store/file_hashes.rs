@@ -14,8 +14,18 @@ use crate::{Artifact, Digest};
 /// A file written within this many seconds could change again and keep its timestamp.
 const SETTLED_SECONDS: i64 = 2;
 
-fn file_error(path: &Path) -> impl Fn(std::io::Error) -> StoreError {
+pub(super) fn file_error(path: &Path) -> impl Fn(std::io::Error) -> StoreError {
     move |source| StoreError::File { path: path.into(), source }
+}
+
+pub(super) fn changed() -> std::io::Error {
+    std::io::Error::other("it changed while it was being taken in; run the command again")
+}
+
+fn hash_file(path: &Path) -> std::io::Result<Artifact> {
+    let mut hasher = blake3::Hasher::new();
+    hasher.update_reader(fs::File::open(path)?)?;
+    Ok(Artifact { digest: Digest::from(&hasher), size: hasher.count() })
 }
 
 impl Store {
@@ -38,7 +48,7 @@ impl Store {
             ];
             let artifact = match known.get(&stamp) {
                 Some(artifact) => *artifact,
-                None => Artifact::of(&fs::read(path).map_err(file_error(path))?),
+                None => hash_file(path).map_err(file_error(path))?,
             };
             if now - file.ctime() > SETTLED_SECONDS {
                 settled.insert(stamp, artifact);
@@ -54,8 +64,6 @@ impl Store {
     /// Reads a file that [`Self::hash_files`] has seen, and checks that it is still the same.
     pub fn read_hashed(path: &Path, digest: Digest) -> Result<Vec<u8>> {
         let bytes = fs::read(path).map_err(file_error(path))?;
-        let changed =
-            || file_error(path)(std::io::Error::other("it changed while it was being taken in; run the command again"));
-        if Digest::of(&bytes) == digest { Ok(bytes) } else { Err(changed()) }
+        if Digest::of(&bytes) == digest { Ok(bytes) } else { Err(file_error(path)(changed())) }
     }
 }

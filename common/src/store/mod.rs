@@ -8,13 +8,14 @@ mod checkpoints;
 mod commits;
 mod epochs;
 mod file_hashes;
+mod garbage;
+mod node_cache;
 mod notes;
+mod requests;
+mod slurm;
 mod submissions;
 
-use std::{
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use object_store::{Error, ObjectStoreExt, PutMode, path::Path as Key};
@@ -22,13 +23,14 @@ use serde::{Serialize, de::DeserializeOwned};
 use tokio::runtime::Handle;
 
 pub use epochs::{Endpoint, Pulse};
-pub use submissions::{Outcome, Submission};
+pub use garbage::{Collected, Pins, Tally};
+pub use node_cache::NodeCache;
+pub use submissions::{CANCELLED, Outcome, Submission, Submitted};
 
-use crate::{Digest, retry};
+use crate::Digest;
 use backend::{Backend, written};
 
 const FORMAT: u32 = 1;
-const PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
@@ -48,6 +50,8 @@ pub enum StoreError {
     Missing(String),
     #[error("cannot encode a value for the store: {0}")]
     Encoding(String),
+    #[error("the collection stopped early, since another process took it for dead; run it again")]
+    CollectionOvertaken,
 }
 
 type Result<T, E = StoreError> = std::result::Result<T, E>;
@@ -56,6 +60,8 @@ type Result<T, E = StoreError> = std::result::Result<T, E>;
 pub struct Store {
     backend: Backend,
     runtime: Handle,
+    cache: Option<NodeCache>,
+    keep_waiting: Option<requests::KeepWaiting>,
 }
 
 impl Store {
@@ -69,8 +75,23 @@ impl Store {
         Self::connect(location, false, runtime)
     }
 
+    /// A store that ends with this process, for benchmarks and tests.
+    pub fn in_memory(runtime: Handle) -> Self {
+        Self { backend: Backend::in_memory(), runtime, cache: None, keep_waiting: None }
+    }
+
+    /// A store in a folder is read in place, and uses no cache.
+    pub fn with_cache(self, cache: NodeCache) -> Self {
+        Self { cache: Some(cache), ..self }
+    }
+
+    /// The real path of a store in a folder.
+    pub fn folder(&self) -> Option<&Path> {
+        self.backend.folder.as_deref()
+    }
+
     fn connect(location: &Path, create: bool, runtime: Handle) -> Result<Self> {
-        let store = Self { backend: Backend::connect(location, create)?, runtime };
+        let store = Self { backend: Backend::connect(location, create)?, ..Self::in_memory(runtime) };
         let format = match store.get_json("format")? {
             Some(format) => format,
             None if create => store.create_json("format", &FORMAT)?,
@@ -79,16 +100,9 @@ impl Store {
         if format > FORMAT { Err(StoreError::NewerFormat(format)) } else { Ok(store) }
     }
 
-    /// Runs a request, again after a passing fault. `None` means "no such object" or "already there".
-    fn request<T>(&self, request: impl AsyncFn() -> Result<T, Error>) -> Result<Option<T>> {
-        let mut pauses = retry::pauses(PATIENCE);
-        loop {
-            match self.runtime.block_on(request()) {
-                Ok(value) => return Ok(Some(value)),
-                Err(Error::NotFound { .. } | Error::AlreadyExists { .. }) => return Ok(None),
-                Err(error) => std::thread::sleep(pauses.next().ok_or(StoreError::Away(error))?),
-            }
-        }
+    /// How many small requests to have under way: over a network, each mostly waits.
+    fn requests_at_once(&self) -> usize {
+        if self.backend.folder.is_some() { 8 } else { 32 }
     }
 
     fn get(&self, name: &str) -> Result<Option<Bytes>> {
@@ -154,4 +168,9 @@ fn to_binary(value: &impl Serialize) -> Result<Vec<u8>> {
 
 fn unreadable(name: &str, cause: impl ToString) -> StoreError {
     StoreError::Unreadable { name: name.into(), cause: cause.to_string() }
+}
+
+/// For records that only spare a wait: a damaged one must not lock the store for ever.
+fn absent_if_damaged<T>(read: Result<Option<T>>) -> Result<Option<T>> {
+    if let Err(StoreError::Unreadable { .. }) = read { Ok(None) } else { read }
 }

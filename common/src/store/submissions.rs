@@ -1,19 +1,32 @@
 //! Submitted studies, their counted failures, cancellations and outcomes: what a new coordinator picks up from.
 
-use std::{collections::HashMap, time::SystemTime};
+use std::{
+    collections::HashMap,
+    time::{Duration, SystemTime},
+};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use uuid::Uuid;
 
-use super::{Result, Store, to_json, unreadable};
+use super::{Result, Store, absent_if_damaged, requests::fan_out, to_json, unreadable};
 use crate::{Merged, StudyId, TaskKey};
+
+/// The cause of a study's end, if its user cancelled it.
+pub const CANCELLED: &str = "it was cancelled";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Submission {
     pub study: String,
+    /// Null while its inputs wait to be taken in by a Slurm job.
     pub brief: Value,
     /// By the submitter's clock. It orders studies for people, and decides nothing.
+    pub time: SystemTime,
+}
+
+/// A submission without its brief, which can be large.
+#[derive(Deserialize)]
+pub struct Submitted {
+    pub study: String,
     pub time: SystemTime,
 }
 
@@ -32,9 +45,8 @@ impl Outcome {
 }
 
 impl Store {
-    pub fn submit(&self, submission: &Submission) -> Result<StudyId> {
-        let id = StudyId(Uuid::new_v4());
-        self.put(&format!("submissions/{id}"), to_json(submission)?).map(|()| id)
+    pub fn submit(&self, id: StudyId, submission: &Submission) -> Result<()> {
+        self.put(&format!("submissions/{id}"), to_json(submission)?)
     }
 
     pub fn submission(&self, id: StudyId) -> Result<Submission> {
@@ -42,14 +54,25 @@ impl Store {
         self.get_json(&name)?.ok_or_else(|| unreadable(&name, "there is no such submission"))
     }
 
-    /// Every submission, the oldest first.
-    pub fn submissions(&self) -> Result<Vec<(StudyId, Submission)>> {
-        let mut all = Vec::new();
-        for id in self.study_ids("submissions")? {
-            all.push((id, self.submission(id)?));
-        }
-        all.sort_by_key(|(_, submission)| submission.time);
+    pub fn submission_ids(&self) -> Result<Vec<StudyId>> {
+        self.study_ids("submissions")
+    }
+
+    /// Every submission that can be read, the oldest first.
+    pub fn submissions(&self) -> Result<Vec<(StudyId, Submitted)>> {
+        let read = |id: &StudyId| {
+            Ok(absent_if_damaged(self.get_json(&format!("submissions/{id}")))?.map(|submitted| (*id, submitted)))
+        };
+        let all = fan_out(&self.submission_ids()?, self.requests_at_once(), read)?;
+        let mut all: Vec<(StudyId, Submitted)> = all.into_iter().flatten().collect();
+        all.sort_by_key(|(_, submitted)| submitted.time);
         Ok(all)
+    }
+
+    /// For each study that has an outcome or was cancelled, how long ago that was.
+    pub fn ended(&self) -> Result<HashMap<StudyId, Duration>> {
+        let records = self.inventory("cancellations")?.into_iter().chain(self.inventory("outcomes")?);
+        Ok(records.filter_map(|record| Some((StudyId(record.subject()?), record.age))).collect())
     }
 
     /// Has a study run whether or not anyone watches it.
@@ -57,31 +80,39 @@ impl Store {
         self.put(&format!("queue/{id}"), Default::default())
     }
 
+    pub fn dequeue(&self, id: StudyId) -> Result<()> {
+        self.delete(&format!("queue/{id}"))
+    }
+
     pub fn queued(&self) -> Result<Vec<StudyId>> {
         self.study_ids("queue")
     }
 
-    fn study_ids(&self, prefix: &str) -> Result<Vec<StudyId>> {
+    pub(super) fn study_ids(&self, prefix: &str) -> Result<Vec<StudyId>> {
         Ok(self.list(prefix)?.iter().filter_map(|name| name.parse().ok()).map(StudyId).collect())
     }
 
-    pub fn cancel(&self, id: StudyId) -> Result<()> {
-        self.put(&format!("cancellations/{id}"), Default::default())?;
-        self.delete(&format!("queue/{id}"))
+    /// `cause` is why Twinset itself stops the study; a user needs to give none.
+    pub fn cancel(&self, id: StudyId, cause: Option<&str>) -> Result<()> {
+        self.put(&format!("cancellations/{id}"), cause.unwrap_or_default().to_string().into())?;
+        self.dequeue(id)
     }
 
-    pub fn is_cancelled(&self, id: StudyId) -> Result<bool> {
-        Ok(self.get(&format!("cancellations/{id}"))?.is_some())
+    /// Why the study was stopped, if it was.
+    pub fn cancellation(&self, id: StudyId) -> Result<Option<String>> {
+        let cause = self.get(&format!("cancellations/{id}"))?;
+        Ok(cause.map(|cause| if cause.is_empty() { CANCELLED.into() } else { String::from_utf8_lossy(&cause).into() }))
     }
 
     /// The outcome goes first: after a crash in between, the next coordinator finds it and only dequeues.
     pub fn end(&self, id: StudyId, outcome: &Outcome) -> Result<()> {
         self.put(&format!("outcomes/{id}"), to_json(outcome)?)?;
-        self.delete(&format!("queue/{id}"))
+        self.dequeue(id)
     }
 
+    /// A damaged one counts as missing, since a coordinator can merge it again.
     pub fn outcome(&self, id: StudyId) -> Result<Option<Outcome>> {
-        self.get_json(&format!("outcomes/{id}"))
+        absent_if_damaged(self.get_json(&format!("outcomes/{id}")))
     }
 
     /// Failures belong to a submission, so the same command run again starts with none.

@@ -13,19 +13,20 @@ use super::{
 const LOOK_AHEAD: usize = 32;
 
 impl Scheduler {
+    /// The least busy worker gets the next job, so that no GPU idles while another runs several.
     pub(super) fn assign(&mut self) {
         let mut awaited = BTreeSet::new();
-        let open: Vec<WorkerId> =
-            self.workers.iter().filter(|(_, worker)| self.has_room(worker)).map(|(id, _)| *id).collect();
-        for id in open {
-            while let Some(job) = self.choose(&self.workers[&id], &awaited) {
-                let alone = self.jobs[&job].deaths >= DEATHS_BEFORE_ALONE;
-                if alone && !self.workers[&id].running.is_empty() {
-                    // This worker empties itself for the suspect, and the others carry on.
-                    awaited.insert(job);
-                    break;
-                }
+        let open = self.workers.iter().filter(|(_, worker)| self.has_room(worker));
+        let mut turns: BTreeSet<_> = open.map(|(id, worker)| (worker.running.len(), *id)).collect();
+        while let Some((busy, id)) = turns.pop_first() {
+            let Some(job) = self.choose(&self.workers[&id], &awaited) else { continue };
+            let alone = self.jobs[&job].deaths >= DEATHS_BEFORE_ALONE;
+            if alone && busy > 0 {
+                // This worker empties itself for the suspect, and the others carry on.
+                awaited.insert(job);
+            } else {
                 self.lease(id, job, alone);
+                turns.insert((busy + 1, id));
             }
         }
     }

@@ -6,9 +6,10 @@ mod queue;
 mod reactor;
 mod state;
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use twinset_common::{Digest, Failure, Job, StudyId, Task};
+use serde::{Deserialize, Serialize};
+use twinset_common::{Digest, Failure, Job, Resource, StudyId, Task};
 
 pub use state::Scheduler;
 
@@ -43,6 +44,13 @@ pub struct Runnable {
 pub struct Progress {
     pub ticks: u64,
     pub checkpoints: u64,
+}
+
+/// Tasks that wait for nothing but a worker, by what they need.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Backlog {
+    pub cpu: usize,
+    pub gpu: usize,
 }
 
 #[derive(Clone, Debug)]
@@ -128,5 +136,10 @@ impl Scheduler {
         }
         self.assign();
         std::mem::take(&mut self.effects)
+    }
+
+    pub fn backlog(&self) -> BTreeMap<StudyId, Backlog> {
+        let count = |queue: &queue::Queue| Backlog { cpu: queue.len(Resource::Cpu), gpu: queue.len(Resource::Gpu) };
+        self.studies.iter().map(|(id, share)| (*id, count(&share.queue))).collect()
     }
 }

@@ -27,6 +27,10 @@ impl Queue {
         self.0.entry(entry.task.needs).or_default().remove(&rank(job, entry));
     }
 
+    pub fn len(&self, needs: Resource) -> usize {
+        self.0.get(&needs).map_or(0, BTreeSet::len)
+    }
+
     pub fn jobs(&self, needs: Resource) -> impl Iterator<Item = Job> {
         self.0.get(&needs).into_iter().flatten().map(|(_, _, job)| *job)
     }

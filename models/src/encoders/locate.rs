@@ -45,9 +45,9 @@ pub fn locate(model: &str, medium: Option<Medium>) -> Result<Located> {
     Ok(Located { origin: Origin::Hub { commit }, medium, paths })
 }
 
-/// Opens files that [`locate`] found, perhaps on another machine.
-pub fn open_from_hub(model: &str, commit: &str, names: &[String]) -> Result<ModelFiles> {
-    let hub = Hub::new(model)?;
+/// Opens files that [`locate`] found, perhaps on another machine. Without `download`, only the cache is asked.
+pub fn open_from_hub(model: &str, commit: &str, names: &[String], download: bool) -> Result<ModelFiles> {
+    let hub = Hub { download, ..Hub::new(model)? };
     let path = |name: &String| Ok((name.clone(), hub.file(commit, name)?.ok_or(format!("it has no {name}"))?));
     let paths = names.iter().map(path).collect::<Result<_, String>>();
     ModelFiles::open(&paths.map_err(|cause| Error::Unavailable { model: model.into(), cause })?)
@@ -92,6 +92,7 @@ fn collect(
 struct Hub<'a> {
     client: HFClientSync,
     model: &'a str,
+    download: bool,
 }
 
 impl<'a> Hub<'a> {
@@ -100,6 +101,7 @@ impl<'a> Hub<'a> {
         Ok(Self {
             client: client.map_err(|error| Error::Unavailable { model: model.into(), cause: error.to_string() })?,
             model,
+            download: true,
         })
     }
 
@@ -114,7 +116,7 @@ impl<'a> Hub<'a> {
             Err(HFError::LocalEntryNotFound { .. }) if offline => {
                 return Err(format!("{name} is not in its cache, and HF_HUB_OFFLINE is set"));
             }
-            Err(HFError::LocalEntryNotFound { .. }) => {
+            Err(HFError::LocalEntryNotFound { .. }) if self.download => {
                 if name.ends_with(".safetensors") {
                     tracing::info!(target: "twinset::notice", "downloading {name} of {}", self.model);
                 }

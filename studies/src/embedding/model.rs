@@ -11,6 +11,7 @@ use twinset_common::{Artifact, Digest, Failure, Store, Task, TaskContext};
 use twinset_models::encoders::{self, Medium, ModelFiles, Origin};
 
 const FILES: &str = "model/";
+const FETCHED: &str = "fetched-models";
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Model {
@@ -20,7 +21,7 @@ pub struct Model {
     pub revision: String,
     pub width: usize,
     pub recipe: Recipe,
-    /// A folder's files travel through the store; the hub's stay in each node's cache.
+    /// The files in the store: a folder's always, and the hub's once they have been fetched.
     stored: BTreeMap<String, Artifact>,
 }
 
@@ -45,42 +46,69 @@ pub fn folder_or_hub_name(name: &str, resolve: impl Fn(&Path) -> PathBuf) -> Str
 }
 
 impl Model {
+    /// A model that was fetched into the store is taken from there, so that this works without the hub.
     pub fn take_in(store: &Store, name: &str, medium: Option<Medium>) -> Result<Self, Failure> {
+        if let Some(fetched) = store.note::<Self>(FETCHED, &note_name(name))?
+            && medium.is_none_or(|medium| medium == fetched.recipe.medium)
+            && fetched.stored.values().try_fold(true, |whole, file| store.has_blob(*file).map(|has| whole && has))?
+        {
+            return Ok(fetched);
+        }
+        Self::locate(store, name, medium, false)
+    }
+
+    /// Copies a model into the store, as the hub's cache has it now.
+    pub fn fetch(store: &Store, name: &str, medium: Medium) -> Result<(), Failure> {
+        let model = Self::locate(store, name, Some(medium), true)?;
+        Ok(if model.recipe.hub.is_some() { store.put_note(FETCHED, &note_name(name), &model) } else { Ok(()) }?)
+    }
+
+    fn locate(store: &Store, name: &str, medium: Option<Medium>, fetch: bool) -> Result<Self, Failure> {
         let located = encoders::locate(name, medium)?;
         let width = located.medium.width(&ModelFiles::open(&located.paths)?)?;
         let (files, paths): (Vec<_>, Vec<_>) = located.paths.into_iter().unzip();
-        let (revision, hub, stored) = match located.origin {
-            Origin::Hub { commit } => {
-                (commit.clone(), Some(HubFiles { name: name.into(), commit, files }), BTreeMap::new())
-            }
-            Origin::Folder => {
-                let artifacts = store.hash_files(Path::new(name), &paths)?;
-                for (path, artifact) in paths.iter().zip(&artifacts) {
-                    if !store.has_blob(*artifact)? {
-                        store.put_blob(Store::read_hashed(path, artifact.digest)?)?;
-                    }
-                }
-                let stored: BTreeMap<_, _> = files.into_iter().zip(artifacts).collect();
-                (Digest::of_json(json!(stored)).to_string(), None, stored)
-            }
+        let mut stored = BTreeMap::new();
+        if fetch || matches!(located.origin, Origin::Folder) {
+            let artifacts = store.hash_files(Path::new(name), &paths)?;
+            paths.iter().zip(&artifacts).try_for_each(|(path, artifact)| store.put_file(path, *artifact))?;
+            stored.extend(files.iter().cloned().zip(artifacts));
+        }
+        let (revision, hub) = match located.origin {
+            Origin::Hub { commit } => (commit.clone(), Some(HubFiles { name: name.into(), commit, files })),
+            Origin::Folder => (Digest::of_json(json!(stored)).to_string(), None),
         };
         Ok(Self { name: name.into(), revision, width, recipe: Recipe { medium: located.medium, hub }, stored })
     }
 
-    pub fn with_files(&self, task: Task) -> Task {
-        self.stored.iter().fold(task, |task, (name, artifact)| task.input(format!("{FILES}{name}"), *artifact))
+    /// The commit pins a hub model, so fetching it changes no task's key.
+    pub fn with_files(&self, mut task: Task) -> Task {
+        let files = if self.recipe.hub.is_some() { &mut task.hints.spares } else { &mut task.inputs };
+        files.extend(self.stored.iter().map(|(name, artifact)| (format!("{FILES}{name}"), *artifact)));
+        task
     }
 }
 
+fn note_name(model: &str) -> String {
+    Digest::of(model).to_string()
+}
+
 impl Recipe {
+    /// From the node's Hugging Face cache, else from the store, else from the hub.
     pub fn open(&self, context: &dyn TaskContext) -> Result<ModelFiles, Failure> {
+        let names = context.task().inputs.keys().chain(context.task().hints.spares.keys());
+        let stored: Vec<_> = names.filter_map(|input| Some((input, input.strip_prefix(FILES)?))).collect();
         if let Some(HubFiles { name, commit, files }) = &self.hub {
-            return encoders::open_from_hub(name, commit, files).map_err(|error| Failure::Transient(error.to_string()));
+            match encoders::open_from_hub(name, commit, files, stored.is_empty()) {
+                Ok(files) => return Ok(files),
+                Err(error) if stored.is_empty() => {
+                    return Err(Failure::Transient(format!(
+                        "{error}; `twinset fetch` brings it to nodes without the hub"
+                    )));
+                }
+                Err(_) => {}
+            }
         }
-        let stored = context.task().inputs.keys().filter_map(|input| Some((input, input.strip_prefix(FILES)?)));
-        stored
-            .map(|(input, name)| Ok((name.to_string(), context.read(input)?)))
-            .collect::<Result<_, _>>()
-            .map(ModelFiles)
+        let read = |(input, name): (&String, &str)| Ok((name.to_string(), context.read(input)?));
+        stored.into_iter().map(read).collect::<Result<_, _>>().map(ModelFiles)
     }
 }

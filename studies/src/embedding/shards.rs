@@ -19,11 +19,28 @@ use crate::compute;
 
 pub const KIND: &str = "embed-shard";
 const VERSION: u32 = 1;
-/// A shard is a few seconds' work on a laptop: that is the most that a fault can cost.
+/// The least shard is a few seconds' work on a laptop. A larger one checkpoints after as much.
 const TEXT_BYTES: usize = 96 << 10;
 const IMAGES: usize = 192;
 /// Shards grow where there would be more than this many, since clusters limit the number of files.
 const MOST_SHARDS: usize = 1000;
+
+/// A row's work, in shards of the least size. A text's follows its length up to where models cut it.
+fn work(medium: Medium, bytes: usize) -> f64 {
+    match medium {
+        Medium::Text => (bytes.min(1500) + 8) as f64 / TEXT_BYTES as f64,
+        Medium::Image => 1.0 / IMAGES as f64,
+    }
+}
+
+/// Cuts rows into runs of about `size` work each.
+fn cut<T>(rows: &[T], size: f64, work: impl Fn(&T) -> f64) -> impl Iterator<Item = &[T]> {
+    let mut filled = 0.0;
+    rows.chunk_by(move |row, _| {
+        filled = if filled + work(row) < size { filled + work(row) } else { 0.0 };
+        filled > 0.0
+    })
+}
 
 #[derive(Clone, Copy)]
 pub enum Row<'a> {
@@ -46,11 +63,10 @@ impl<'a> Row<'a> {
         }
     }
 
-    /// Its work, in shards. A text's follows its length up to where models cut it.
     fn work(&self) -> f64 {
         match self {
-            Self::Text(text) => (text.len().min(1500) + 8) as f64 / TEXT_BYTES as f64,
-            Self::File(..) => 1.0 / IMAGES as f64,
+            Self::Text(text) => work(Medium::Text, text.len()),
+            Self::File(..) => work(Medium::Image, 0),
         }
     }
 
@@ -78,7 +94,7 @@ struct Params {
 }
 
 /// A shard's output. An unreadable row's vector is zeros.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Vectors {
     pub rows: Vec<Digest>,
     pub values: Vec<f32>,
@@ -114,12 +130,7 @@ impl Embedding {
         // The size follows from all the rows, so a stopped run cuts the rest into the same shards again.
         let size = (rows.iter().map(|(_, row)| row.work()).sum::<f64>() / MOST_SHARDS as f64).max(1.0);
         let missing: Vec<_> = rows.into_iter().filter(|(digest, _)| !homes.contains_key(digest)).collect();
-        let mut filled = 0.0;
-        let has_room = |(_, row): &(Digest, Row), _: &(Digest, Row)| {
-            filled = if filled + row.work() < size { filled + row.work() } else { 0.0 };
-            filled > 0.0
-        };
-        for shard in missing.chunk_by(has_room) {
+        for shard in cut(&missing, size, |(_, row)| row.work()) {
             let pack = store.put_value(&shard.iter().map(|(_, row)| row.bytes()).collect::<Result<Vec<_>, _>>()?)?;
             let held: Vec<Digest> = shard.iter().map(|(digest, _)| *digest).collect();
             store.put_note(&topic, &pack.digest.to_string(), &(pack, &held))?;
@@ -147,6 +158,10 @@ impl Embedding {
         self.task_without_rows().input("rows", pack)
     }
 
+    pub fn announce(&self, planner: &mut Planner) {
+        planner.announce(STAGE, json!([self.model.revision, self.packs]), self.packs.len());
+    }
+
     /// Plans every shard. `followed_by` is the length of the longest chain of tasks that waits for them.
     pub fn plan(&self, planner: &mut Planner, followed_by: u32) -> Result<Vec<Arc<Manifest>>, Blocked> {
         let label = |at: usize| format!("embed shard {} with {}", at + 1, self.model.name);
@@ -160,30 +175,54 @@ impl Embedding {
 }
 
 pub fn run(context: &dyn TaskContext) -> Result<Value, Failure> {
-    let Params { recipe, revision, width } = context.task().params()?;
-    let (pack, key) = (context.read("rows")?, json!([revision, context.task().needs]));
+    let (params, pack): (Params, _) = (context.task().params()?, context.read("rows")?);
     let contents = unpack(&pack)?;
-    let mut vectors =
-        Vectors { rows: contents.iter().map(Digest::of).collect(), values: Vec::new(), unreadable: Vec::new() };
-    let progress = |fraction| context.progress(fraction);
-    match recipe.medium {
-        Medium::Text => {
-            let encoder =
-                context.warm(key, || Ok(TextEncoder::load(&recipe.open(context)?, &compute::backend(context)?)?))?;
-            let texts = contents.iter().map(|bytes| str::from_utf8(bytes)).collect::<Result<Vec<_>, _>>()?;
-            vectors.values = encoder.embed(&texts, progress)?;
+    let pieces: Vec<_> = cut(&contents, 1.0, |row| work(params.recipe.medium, row.len())).collect();
+    let saved = if pieces.len() > 1 { context.last_checkpoint()? } else { None };
+    let (first, mut vectors): (usize, Vectors) =
+        saved.map_or(Ok(Default::default()), |saved| postcard::from_bytes(&saved))?;
+    for (at, piece) in pieces.iter().enumerate().skip(first) {
+        let going_on =
+            vectors.extend(context, &params, piece, |done| context.progress((at as f32 + done) / pieces.len() as f32));
+        let done = at + usize::from(going_on.is_ok());
+        if done > first && done < pieces.len() && (going_on.is_err() || context.wants_checkpoint()) {
+            context.save_checkpoint(done as u64, postcard::to_stdvec(&(done, &vectors))?)?;
         }
-        Medium::Image => {
-            let encoder =
-                context.warm(key, || Ok(ImageEncoder::load(&recipe.open(context)?, &compute::backend(context)?)?))?;
-            for (row, vector) in vectors.rows.iter().zip(encoder.embed(&contents, progress)?) {
-                vectors.values.extend(vector.unwrap_or_else(|cause| {
-                    vectors.unreadable.push((*row, cause));
-                    vec![0.0; width]
-                }));
-            }
-        }
+        going_on?;
     }
     context.write_value("vectors", &vectors)?;
     Ok(json!({ "rows": vectors.rows.len() }))
+}
+
+impl Vectors {
+    /// Adds all of `contents` or, if it fails, none.
+    fn extend(
+        &mut self,
+        context: &dyn TaskContext,
+        Params { recipe, revision, width }: &Params,
+        contents: &[&[u8]],
+        progress: impl Fn(f32) -> Result<(), Failure> + Sync,
+    ) -> Result<(), Failure> {
+        let key = json!([revision, context.task().needs]);
+        match recipe.medium {
+            Medium::Text => {
+                let encoder = context
+                    .warm(key, || Ok(TextEncoder::load(&recipe.open(context)?, &compute::backend(context)?)?))?;
+                let texts = contents.iter().map(|bytes| str::from_utf8(bytes)).collect::<Result<Vec<_>, _>>()?;
+                self.values.extend(encoder.embed(&texts, progress)?);
+            }
+            Medium::Image => {
+                let encoder = context
+                    .warm(key, || Ok(ImageEncoder::load(&recipe.open(context)?, &compute::backend(context)?)?))?;
+                for (content, vector) in contents.iter().zip(encoder.embed(contents, progress)?) {
+                    self.values.extend(vector.unwrap_or_else(|cause| {
+                        self.unreadable.push((Digest::of(content), cause));
+                        vec![0.0; *width]
+                    }));
+                }
+            }
+        }
+        self.rows.extend(contents.iter().map(Digest::of));
+        Ok(())
+    }
 }

@@ -44,6 +44,12 @@ impl Brief {
         self.inputs.get(name).copied().ok_or_else(|| Failure::permanent(format!("the brief lacks `{name}`")))
     }
 
+    /// Settings with what they left open filled in, so that `run.json` shows it.
+    pub fn fitted(&self, mut settings: Settings) -> Settings {
+        settings.fit_to_catalog(self.listings[0]);
+        Settings { methods: Some(self.methods.iter().map(|(method, _)| *method).collect()), ..settings }
+    }
+
     pub fn modalities_in_use(&self) -> Vec<Modality> {
         self.modalities.iter().filter(|modality| self.settings.uses(&modality.name)).cloned().collect()
     }

@@ -16,12 +16,16 @@ use super::{
     vectors,
 };
 
-pub fn take_in(mut settings: Settings, device: Resource, store: &Store) -> Result<Brief, Failure> {
+/// A sweep needs validation groups, whatever the protocol.
+pub fn take_in(settings: Settings, device: Resource, swept: bool, store: &Store) -> Result<Brief, Failure> {
     let saved = settings.model_dir.as_deref().map(SavedModels::find).transpose()?;
     let methods = choose_methods(&settings, saved.as_ref())?;
     let sets_of = |split: Split| {
         let tuning = methods.iter().map(|(method, _)| settings.protocol.tuning(*method, split));
-        tuning.chain([GroupSet::test(split)]).collect::<Vec<_>>()
+        tuning
+            .chain([GroupSet::test(split)])
+            .chain(swept.then_some(GroupSet { part: Part::Val, split }))
+            .collect::<Vec<_>>()
     };
     let mut catalog = Catalog::read(&settings, &settings.splits().into_iter().flat_map(sets_of).collect::<Vec<_>>())?;
     let products = catalog.products();
@@ -53,8 +57,6 @@ pub fn take_in(mut settings: Settings, device: Resource, store: &Store) -> Resul
     sampled.dedup();
 
     let listings = Part::ALL.map(|part| catalog.listings[part as usize].len());
-    settings.fit_to_catalog(listings[0]);
-    settings.methods = Some(methods.iter().map(|(method, _)| *method).collect());
     let names = catalog.files.iter().map(|path| path.file_name().unwrap_or_default().to_string_lossy().into_owned());
     let sources = names.zip(store.hash_files(&settings.data_dir, &catalog.files)?).collect();
     let (inputs, exports, modalities, embeddings, embedded_by) = Default::default();
@@ -73,6 +75,7 @@ pub fn take_in(mut settings: Settings, device: Resource, store: &Store) -> Resul
         sources,
         exports,
     };
+    brief.settings = brief.fitted(brief.settings.clone());
     if brief.needs_vectors() {
         vectors::take_in(&catalog, store, &mut brief)?;
     }

@@ -9,6 +9,7 @@ mod names;
 mod pairs;
 mod plan;
 mod report;
+mod run;
 mod sampling;
 mod saved;
 mod scoring;
@@ -16,11 +17,15 @@ mod settings;
 mod side;
 mod vectors;
 
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 use twinset_common::{Blocked, Failure, Merged, Planner, Request, Store, Study, TaskContext};
 
-use crate::embedding;
+use crate::{
+    embedding,
+    sweep::{self, Comparison, Point, Sweepable, Validation},
+};
+use brief::Brief;
+use settings::Settings;
 
 pub struct GroupValidity;
 
@@ -29,12 +34,16 @@ impl Study for GroupValidity {
         "group-validity"
     }
 
+    fn fetch(&self, request: &Request, store: &Store) -> Result<Vec<String>, Failure> {
+        vectors::fetch_models(sweep::settings::<Self>(request)?.into_iter().map(|(_, settings)| settings), store)
+    }
+
     fn take_in(&self, request: &Request, store: &Store) -> Result<Value, Failure> {
-        Ok(json!(intake::take_in(settings::Settings::read(request)?, request.device, store)?))
+        sweep::take_in::<Self>(request, store)
     }
 
     fn plan(&self, brief: &Value, planner: &mut Planner) -> Result<Merged, Blocked> {
-        plan::plan(&brief::Brief::deserialize(brief)?, planner)
+        sweep::plan::<Self>(brief, planner)
     }
 
     fn run(&self, context: &dyn TaskContext) -> Result<Value, Failure> {
@@ -46,5 +55,40 @@ impl Study for GroupValidity {
             report::KIND => report::run(context),
             _ => embedding::run(context),
         }
+    }
+}
+
+impl Sweepable for GroupValidity {
+    type Settings = Settings;
+    type Brief = Brief;
+    const METRIC: &str = "F1";
+    const FIXED: &[&str] =
+        &["data_dir", "encoding", "columns", "split", "sampling", "group_sizes", "custom_splits", "methods", "seeds"];
+    const TUNING: &[&str] = &["projection", "attention", "pairs", "n_thresholds"];
+
+    fn settings(request: &Request) -> Result<Settings, Failure> {
+        Settings::read(request)
+    }
+
+    fn brief(settings: Settings, request: &Request, swept: bool, store: &Store) -> Result<Brief, Failure> {
+        intake::take_in(settings, request.device, swept, store)
+    }
+
+    fn validate(
+        brief: &Brief,
+        points: &[(Point, Settings)],
+        planner: &mut Planner,
+    ) -> Vec<Result<Validation, Blocked>> {
+        plan::validate(brief, points, planner)
+    }
+
+    fn conclude(
+        mut brief: Brief,
+        winner: Option<(Settings, Comparison)>,
+        planner: &mut Planner,
+    ) -> Result<Merged, Blocked> {
+        let (settings, comparison) = winner.unzip();
+        brief.settings = settings.map_or(brief.settings.clone(), |settings| brief.fitted(settings));
+        plan::plan(&brief, comparison, planner)
     }
 }

@@ -32,6 +32,15 @@ impl Method {
         matches!(self, Self::Projection | Self::Attention)
     }
 
+    /// The tables of settings that are other methods'.
+    pub fn ignored_tables(self) -> &'static [&'static str] {
+        match self {
+            Self::Random | Self::Cosine => &["projection", "attention", "pairs"],
+            Self::Projection => &["attention", "pairs"],
+            Self::Attention => &["projection"],
+        }
+    }
+
     /// It has no randomness, so its repeats resample the test groups.
     pub fn is_bootstrapped(self) -> bool {
         self == Self::Cosine

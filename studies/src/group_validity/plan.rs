@@ -1,18 +1,25 @@
 //! The study's tasks: embed, sample what is missing, train, score, report.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+};
 
-use serde::Serialize;
-use serde_json::json;
-use twinset_common::{Artifact, Blocked, Merged, Planner, Resource, Task};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use twinset_common::{Artifact, Blocked, Manifest, Merged, Planner, Resource, Task};
 
 use super::{
     brief::Brief,
     encoder,
-    names::{Feature, GroupSet, Method, Part, Split},
-    pairs, report, sampling, saved, scoring, vectors,
+    names::{Feature, GroupSet, Method, Part, Protocol, Split},
+    pairs, report,
+    run::Run,
+    sampling, saved, scoring,
+    settings::Settings,
+    vectors,
 };
-use crate::embedding;
+use crate::sweep::{Comparison, Point, Validation};
 
 const SAMPLE: &str = "sample";
 const TRAIN: &str = "train";
@@ -24,33 +31,24 @@ struct Pass<'a, 'b> {
     brief: &'a Brief,
     planner: &'a mut Planner<'b>,
     inputs: BTreeMap<String, Artifact>,
+    embedded: Result<(), Blocked>,
+    sampled: Result<(), Blocked>,
 }
 
-pub fn plan(brief: &Brief, planner: &mut Planner) -> Result<Merged, Blocked> {
-    let trainings = |(method, seeds): &(Method, Vec<u32>)| {
-        seeds.len() * (usize::from(method.is_trained()) + usize::from(*method == Method::Attention))
-    };
-    let shards: usize = brief.embeddings.iter().map(|embedding| embedding.packs.len()).sum();
-    planner.announce(embedding::STAGE, if shards > 0 { shards + Part::ALL.len() } else { 0 });
-    planner.announce(SAMPLE, brief.sampled.len());
-    planner.announce(TRAIN, brief.methods.iter().filter(|_| brief.settings.model_dir.is_none()).map(trainings).sum());
-    planner.announce(SCORE, brief.methods.iter().map(|(_, seeds)| seeds.len()).sum());
-    planner.announce(REPORT, 1);
-
-    let mut pass = Pass { brief, planner, inputs: brief.inputs.clone() };
-    let embedded = vectors::plan(brief, pass.planner, 4)?;
-    pass.inputs.extend(embedded);
-    let sampled: Vec<_> = brief.sampled.iter().map(|set| pass.sample(*set)).collect();
-    let sampled: Result<(), Blocked> = sampled.into_iter().collect();
-
+pub fn plan(brief: &Brief, comparison: Option<Comparison>, planner: &mut Planner) -> Result<Merged, Blocked> {
+    let point = comparison.as_ref().map(|comparison| comparison.winner().clone()).unwrap_or_default();
+    let runs = Run::all(brief, &brief.settings, brief.settings.protocol, &point);
+    let mut pass = Pass::begin(brief, &runs, planner);
     let (mut scored, mut missing, mut waiting) = (Vec::new(), Vec::new(), false);
-    for (method, seeds) in &brief.methods {
-        for seed in seeds {
-            match pass.train(*method, *seed).and(sampled.clone()).and_then(|()| pass.score(*method, *seed)) {
-                Ok(()) => scored.push((*method, *seed)),
-                Err(Blocked::Failed(cause)) => missing.push(format!("{method}, seed {seed}: {cause}")),
-                Err(Blocked::Waiting) => waiting = true,
-            }
+    for run in &runs {
+        let figures = pass.run(run);
+        match &figures {
+            Ok(_) => scored.push((run.method, run.seed)),
+            Err(Blocked::Failed(cause)) => missing.push(format!("{}: {cause}", run.label(run.method))),
+            Err(Blocked::Waiting) => waiting = true,
+        }
+        if comparison.is_none() {
+            pass.planner.show_run(run.label(run.method), figures);
         }
     }
     if waiting {
@@ -59,10 +57,83 @@ pub fn plan(brief: &Brief, planner: &mut Planner) -> Result<Merged, Blocked> {
     if scored.is_empty() {
         return Err(Blocked::Failed(missing.join("; ")));
     }
-    pass.report(scored, missing)
+    pass.report(report::Params::new(brief, scored, missing, comparison))
 }
 
-impl Pass<'_, '_> {
+/// Each point's F1 on the validation groups, which the default protocol takes its thresholds from.
+pub fn validate(
+    brief: &Brief,
+    points: &[(Point, Settings)],
+    planner: &mut Planner,
+) -> Vec<Result<Validation, Blocked>> {
+    let settings: Vec<Settings> = points.iter().map(|(_, settings)| brief.fitted(settings.clone())).collect();
+    let runs: Vec<Vec<Run>> = points
+        .iter()
+        .zip(&settings)
+        .map(|((point, _), settings)| Run::all(brief, settings, Protocol::Default, point))
+        .collect();
+    let (mut pass, mut planned) = (Pass::begin(brief, runs.iter().flatten(), planner), HashMap::new());
+    let groups = |split: &Split| pass.inputs.get(&format!("members/{}", GroupSet { part: Part::Val, split: *split }));
+    let groups: Vec<_> = brief.splits.iter().filter_map(groups).map(|groups| groups.digest).collect();
+    let mut judge = |runs: &Vec<Run>| {
+        let figures = runs.iter().map(|run| {
+            let plan = |label: &String| {
+                let figures = pass.run(run);
+                pass.planner.show_run(label.clone(), figures.clone());
+                figures
+            };
+            planned.entry(run.label(run.method)).or_insert_with_key(plan).clone()
+        });
+        let (figures, mut validation) = (figures.collect::<Vec<_>>(), Validation::new());
+        // Chance has no settings to judge, unless it is all that there is.
+        for (run, figures) in
+            runs.iter().zip(figures).filter(|(run, _)| run.method != Method::Random || brief.methods.len() == 1)
+        {
+            validation.entry(run.method.to_string()).or_default().push(groups.iter().copied().zip(figures?).collect());
+        }
+        Ok(validation)
+    };
+    runs.iter().map(&mut judge).collect()
+}
+
+impl<'a, 'b> Pass<'a, 'b> {
+    /// Announces every task, and plans those that all runs share.
+    fn begin<'r>(
+        brief: &'a Brief,
+        runs: impl IntoIterator<Item = &'r Run<'r>> + Clone,
+        planner: &'a mut Planner<'b>,
+    ) -> Self {
+        vectors::announce(brief, planner);
+        brief.sampled.iter().for_each(|set| planner.announce(SAMPLE, json!(set), 1));
+        for run in runs.clone().into_iter().filter(|run| run.method.is_trained() && run.settings.model_dir.is_none()) {
+            run.trainings().into_iter().for_each(|label| planner.announce(TRAIN, label.into(), 1));
+        }
+        for run in runs.clone() {
+            planner.announce(SCORE, json!([run.label(run.method), run.protocol]), 1);
+        }
+        planner.announce(REPORT, Value::Null, 1);
+        if planner.scoreboard.columns.is_empty() {
+            let by_default = runs.into_iter().all(|run| run.protocol == Protocol::Default);
+            let groups = if by_default { "the validation groups" } else { "the groups that set each threshold" };
+            planner.scoreboard.caption = format!("F1 on {groups}, by seed and split");
+            planner.scoreboard.columns = brief.splits.iter().map(Split::to_string).collect();
+        }
+
+        let mut pass = Self { brief, planner, inputs: brief.inputs.clone(), embedded: Ok(()), sampled: Ok(()) };
+        pass.embedded = vectors::plan(brief, pass.planner, 4).map(|embedded| pass.inputs.extend(embedded));
+        let sampled: Vec<_> =
+            brief.sampled.iter().map(|set| pass.embedded.clone().and_then(|()| pass.sample(*set))).collect();
+        pass.sampled = sampled.into_iter().collect();
+        pass
+    }
+
+    /// Gives the F1 that its threshold has on each split's tuning groups.
+    fn run(&mut self, run: &Run) -> Result<Vec<f64>, Blocked> {
+        self.embedded.clone()?;
+        self.train(run).and(self.sampled.clone())?;
+        self.score(run)
+    }
+
     fn task(
         &self,
         (kind, version): (&str, u32),
@@ -85,10 +156,10 @@ impl Pass<'_, '_> {
         stored.fold(task, |task, (name, artifact)| task.input(name, *artifact))
     }
 
-    fn need(&mut self, task: Task, name: impl Fn(&str) -> String) -> Result<(), Blocked> {
+    fn need(&mut self, task: Task, name: impl Fn(&str) -> String) -> Result<Arc<Manifest>, Blocked> {
         let manifest = self.planner.need(task)?;
         self.inputs.extend(manifest.outputs.iter().map(|(output, artifact)| (name(output), *artifact)));
-        Ok(())
+        Ok(manifest)
     }
 
     fn sample(&mut self, set: GroupSet) -> Result<(), Blocked> {
@@ -108,10 +179,12 @@ impl Pass<'_, '_> {
         };
         let task = self.task((sampling::KIND, sampling::VERSION), params, each(names, set.part.pool()))?;
         self.need(task.shown_as(SAMPLE, format!("sample {set}")).followed_by(4), |output| format!("{output}/{set}"))
+            .map(drop)
     }
 
-    fn train(&mut self, method: Method, seed: u32) -> Result<(), Blocked> {
-        let (settings, modalities) = (&self.brief.settings, self.brief.modalities_in_use());
+    fn train(&mut self, run: &Run) -> Result<(), Blocked> {
+        let (&Run { method, seed, settings, .. }, modalities, labels) =
+            (run, self.brief.modalities_in_use(), run.trainings());
         if !method.is_trained() || settings.model_dir.is_some() {
             return Ok(());
         }
@@ -126,10 +199,7 @@ impl Pass<'_, '_> {
         let task = self
             .task((encoder::KIND, encoder::VERSION), recipe, each(&["vectors", "products"], &parts))?
             .on(self.brief.device);
-        self.need(
-            task.shown_as(TRAIN, format!("train {method}, seed {seed}")).followed_by(2 + u32::from(attends)),
-            in_folder,
-        )?;
+        self.need(task.shown_as(TRAIN, &labels[0]).followed_by(2 + u32::from(attends)), in_folder)?;
         if !attends {
             return Ok(());
         }
@@ -139,13 +209,12 @@ impl Pass<'_, '_> {
             .task((pairs::KIND, pairs::VERSION), params, each(&["vectors", "products", "side"], &parts))?
             .on(self.brief.device);
         let task = self.with_model(task, method, seed, saved::files(Method::Projection));
-        self.need(task.shown_as(TRAIN, format!("train the pair classifier, seed {seed}")).followed_by(2), in_folder)
+        self.need(task.shown_as(TRAIN, &labels[1]).followed_by(2), in_folder).map(drop)
     }
 
-    fn score(&mut self, method: Method, seed: u32) -> Result<(), Blocked> {
-        let settings = &self.brief.settings;
-        let splits: Vec<_> =
-            self.brief.splits.iter().map(|split| (*split, settings.protocol.tuning(method, *split))).collect();
+    fn score(&mut self, run: &Run) -> Result<Vec<f64>, Blocked> {
+        let &Run { method, seed, settings, protocol, .. } = run;
+        let splits: Vec<_> = self.brief.splits.iter().map(|split| (*split, protocol.tuning(method, *split))).collect();
         let parts: BTreeSet<Part> =
             splits.iter().flat_map(|(_, tuning)| tuning.part.pool()).copied().chain([Part::Test]).collect();
         let names: &[&str] = match method {
@@ -162,13 +231,8 @@ impl Pass<'_, '_> {
             ]);
         }
         let modalities = if method == Method::Random { Vec::new() } else { self.brief.modalities_in_use() };
-        let params = scoring::Params {
-            method,
-            seed,
-            modalities,
-            splits,
-            grid: settings.n_thresholds.or(settings.protocol.grid(method)),
-        };
+        let params =
+            scoring::Params { method, seed, modalities, splits, grid: settings.n_thresholds.or(protocol.grid(method)) };
         let task = self.with_model(
             self.task((scoring::KIND, scoring::VERSION), params, inputs)?,
             method,
@@ -176,16 +240,17 @@ impl Pass<'_, '_> {
             saved::files(method),
         );
         let task = task.on(if method.is_trained() { self.brief.device } else { Resource::Cpu }).followed_by(1);
-        self.need(task.shown_as(SCORE, format!("score {method}, seed {seed}")), |output| {
-            format!("{output}/{method}/{seed}")
-        })
+        let task = task.shown_as(SCORE, run.label(format!("score {method}")));
+        let scored = self.need(task, |output| format!("{output}/{method}/{seed}"))?;
+        Ok(Vec::deserialize(&scored.summary["tuning_f1"])?)
     }
 
-    fn report(self, scored: Vec<(Method, u32)>, missing: Vec<String>) -> Result<Merged, Blocked> {
+    fn report(self, params: report::Params) -> Result<Merged, Blocked> {
         let brief = self.brief;
-        let whole: Vec<String> = scored.iter().map(|(method, seed)| saved::folder(*method, *seed) + "/").collect();
+        let whole: Vec<String> =
+            params.scored.iter().map(|(method, seed)| saved::folder(*method, *seed) + "/").collect();
         let inputs = self.inputs.keys().filter(|name| report::reads(name)).cloned();
-        let task = self.task((report::KIND, report::VERSION), report::Params::new(brief, scored, missing), inputs)?;
+        let task = self.task((report::KIND, report::VERSION), params, inputs)?;
         let report = self.planner.need(task.shown_as(REPORT, "write the report"))?;
 
         let mut files = report.outputs.clone();

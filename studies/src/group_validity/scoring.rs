@@ -20,7 +20,7 @@ use super::{
 use crate::compute;
 
 pub const KIND: &str = "score-groups";
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 #[derive(Serialize, Deserialize)]
 pub struct Params {
@@ -89,7 +89,7 @@ pub fn run(context: &dyn TaskContext) -> Result<Value, Failure> {
         let ((threshold, tuning_f1), (scores, pairs)) = (thresholds[tuning], score(GroupSet::test(*split))?);
         splits.push(SplitScores { threshold, tuning_f1, scores, pairs });
     }
-    let tuning_f1 = splits.iter().map(|split| split.tuning_f1).sum::<f64>() / splits.len() as f64;
+    let tuning_f1 = Vec::from_iter(splits.iter().map(|split| split.tuning_f1));
     context.write_value("scores", &Scores { splits, attention })?;
     Ok(json!({ "tuning_f1": tuning_f1 }))
 }

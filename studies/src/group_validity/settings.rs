@@ -174,7 +174,7 @@ impl Default for PairSettings {
 impl Settings {
     /// The study file and the flags, checked, with every path absolute.
     pub fn read(request: &Request) -> Result<Self, Failure> {
-        let source = Source::at(&request.source)?;
+        let source = Source::at(&request.source, request.study_file.as_deref())?;
         let mut settings: Self = source.read(&request.overrides)?;
         settings.data_dir = source.resolve(&settings.data_dir);
         settings.model_dir = settings.model_dir.map(|folder| source.resolve(&folder));
@@ -262,7 +262,7 @@ impl Settings {
         self.group_sizes.iter().copied().map(Split::Size).chain(custom).collect()
     }
 
-    /// Fills in the batch size, rate and patience that were left open, so that `run.json` shows them.
+    /// Fills in the batch size, rate and patience that were left open.
     pub fn fit_to_catalog(&mut self, train_listings: usize) {
         // The batch grows with the catalog, at 16 to 32 steps an epoch, up to the original's.
         let fitted = (((train_listings / 32).next_power_of_two()).clamp(1024, 16_384), 1e-3, 5);

@@ -2,15 +2,17 @@
 
 use std::collections::HashMap;
 
+use serde_json::json;
 use twinset_common::{Artifact, Blocked, Digest, Failure, Planner, Store};
 use twinset_models::encoders::Medium;
 use twinset_toolkit::npy;
 
 use super::{
     brief::Brief,
-    catalog::{Catalog, Listing},
+    catalog::{self, Catalog, Listing},
     data::Modality,
     names::{Feature, Part},
+    settings::Settings,
 };
 use crate::embedding::{self, Column, Embedding, Model, Row, gather_task};
 
@@ -51,6 +53,30 @@ pub fn take_in(catalog: &Catalog, store: &Store, brief: &mut Brief) -> Result<()
     Ok(())
 }
 
+fn advise(medium: Medium) -> impl Fn(Failure) -> Failure {
+    let flag = if medium == Medium::Image { "--image-model" } else { "--text-model" };
+    move |failure| Failure::permanent(format!("{failure}; {flag} names another"))
+}
+
+/// Copies into the store each model that any of the settings would use, and gives their names.
+pub fn fetch_models(all: impl Iterator<Item = Settings>, store: &Store) -> Result<Vec<String>, Failure> {
+    let (mut fetched, mut media) = (Vec::new(), None);
+    for settings in all {
+        let media = match &mut media {
+            Some(media) => media,
+            unknown => unknown.insert(catalog::media(&settings)?),
+        };
+        for medium in media.iter().copied().filter(|medium| *medium == Medium::Text || settings.uses(Feature::Image)) {
+            let name = if medium == Medium::Image { &settings.image_model } else { &settings.text_model };
+            if !fetched.contains(name) {
+                Model::fetch(store, name, medium).map_err(advise(medium))?;
+                fetched.push(name.clone());
+            }
+        }
+    }
+    Ok(fetched)
+}
+
 fn pack_rows(catalog: &Catalog, store: &Store, brief: &mut Brief) -> Result<(), Failure> {
     let (settings, listings): (_, Vec<&Listing>) =
         (brief.settings.clone(), catalog.listings.iter().flatten().collect());
@@ -78,9 +104,7 @@ fn pack_rows(catalog: &Catalog, store: &Store, brief: &mut Brief) -> Result<(), 
     let mut models = Vec::new();
     for (medium, name) in [(Medium::Image, &settings.image_model), (Medium::Text, &settings.text_model)] {
         if columns.iter().any(|(_, needed, _)| *needed == medium) {
-            let flag = if medium == Medium::Image { "--image-model" } else { "--text-model" };
-            let advise = |failure| Failure::permanent(format!("{failure}; {flag} names another"));
-            models.insert(0, Model::take_in(store, name, Some(medium)).map_err(advise)?);
+            models.insert(0, Model::take_in(store, name, Some(medium)).map_err(advise(medium))?);
         }
     }
     for model in models {
@@ -127,6 +151,15 @@ fn store_order(
         }
     }
     Ok(())
+}
+
+pub fn announce(brief: &Brief, planner: &mut Planner) {
+    brief.embeddings.iter().for_each(|embedding| embedding.announce(planner));
+    planner.announce(
+        embedding::STAGE,
+        json!(brief.modalities),
+        if brief.embeddings.is_empty() { 0 } else { Part::ALL.len() },
+    );
 }
 
 /// Plans the embedding, and gives each part's inputs `vectors/<part>` and `unreadable/<part>`.

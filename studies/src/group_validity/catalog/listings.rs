@@ -1,6 +1,6 @@
 //! The tables of listings.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use twinset_common::Failure;
 use twinset_toolkit::{
@@ -27,26 +27,33 @@ pub fn label(cell: &str) -> Option<String> {
         .map(String::from)
 }
 
+pub const ID: &str = "itemId";
+pub const IMAGE: &str = "image";
+
+/// A table of listings, with its part if it holds only one.
+type Source = (Option<Part>, PathBuf);
+
+/// `None` if the folder has none.
+pub fn tables(folder: &Path) -> Result<Option<Vec<Source>>, Error> {
+    let split = Part::ALL.map(|part| (Some(part), folder.join(format!("{part}_split.csv"))));
+    if !split.iter().any(|(_, path)| path.exists()) {
+        Ok(Some(vec![(None, folder.join("items.csv"))]).filter(|whole| whole[0].1.exists()))
+    } else if let Some((_, path)) = split.iter().find(|(_, path)| !path.exists()) {
+        Err(Error::file(path, "the file is missing; a catalog has all three split files, or one items.csv"))
+    } else {
+        Ok(Some(split.into()))
+    }
+}
+
 /// `None` if the folder has no table of listings.
 pub fn read(
     settings: &Settings,
     files: &mut Vec<PathBuf>,
     notes: &mut Vec<String>,
 ) -> Result<Option<Listings>, Failure> {
-    let mut sources: Vec<_> =
-        Part::ALL.map(|part| (Some(part), settings.data_dir.join(format!("{part}_split.csv")))).into();
-    if !sources.iter().any(|(_, path)| path.exists()) {
-        sources = vec![(None, settings.data_dir.join("items.csv"))];
-        if !sources[0].1.exists() {
-            return Ok(None);
-        }
-    } else if let Some((_, path)) = sources.iter().find(|(_, path)| !path.exists()) {
-        return Err(
-            Error::file(path, "the file is missing; a catalog has all three split files, or one items.csv").into()
-        );
-    }
+    let Some(sources) = tables(&settings.data_dir)? else { return Ok(None) };
     let names = &settings.columns;
-    let id_name = names.id.as_deref().unwrap_or("itemId");
+    let id_name = names.id.as_deref().unwrap_or(ID);
     let tables = sources
         .iter()
         .map(|(_, path)| Table::read(path, &settings.encoding, id_name))
@@ -69,9 +76,9 @@ pub fn read(
         }
         Ok(cells)
     };
-    let (ids, titles) = (column(&names.id, "itemId", true)?, column(&names.title, "title", true)?);
+    let (ids, titles) = (column(&names.id, ID, true)?, column(&names.title, "title", true)?);
     let (descriptions, images) =
-        (column(&names.description, "description", false)?, column(&names.image, "image", false)?);
+        (column(&names.description, "description", false)?, column(&names.image, IMAGE, false)?);
     let (markets, price_cells) = (column(&names.market, "geo", false)?, column(&names.price, "price", false)?);
     let colours = column(&names.colour, "colorTagIdsString", false)?;
     let departments = column(&names.department, "departmentIds", false)?;

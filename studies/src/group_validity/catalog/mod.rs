@@ -8,11 +8,12 @@ mod ready_made;
 
 use std::{
     collections::{BTreeMap, HashMap},
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
 use twinset_common::Failure;
-use twinset_toolkit::Error;
+use twinset_models::encoders::Medium;
+use twinset_toolkit::{Error, Table};
 
 pub use ready_made::ReadyMade;
 
@@ -51,25 +52,37 @@ pub struct Catalog {
     pub notes: Vec<String>,
 }
 
+/// What a catalog has to embed, from a glance that takes no longer for a large one.
+pub fn media(settings: &Settings) -> Result<Vec<Medium>, Failure> {
+    let (folder, columns) = (&settings.data_dir, &settings.columns);
+    if ReadyMade::lies_in(folder) {
+        return Ok(Vec::new());
+    }
+    let (id, column) =
+        (columns.id.as_deref().unwrap_or(listings::ID), columns.image.as_deref().unwrap_or(listings::IMAGE));
+    let mut has_images = columns.image.as_ref().map_or(folder.join("images").is_dir(), |column| !column.is_empty());
+    for (_, table) in listings::tables(folder)?.ok_or_else(|| no_listings(folder))? {
+        let paths = Table::first_cells(&table, &settings.encoding, id, column)?;
+        has_images |= !column.is_empty() && paths.iter().any(|path| folder.join(path).is_file());
+    }
+    Ok(has_images.then_some(Medium::Image).into_iter().chain([Medium::Text]).collect())
+}
+
+fn no_listings(folder: &Path) -> Error {
+    let cause = "it has neither items.csv nor train_split.csv, val_split.csv and test_split.csv";
+    Error::file(folder, if folder.is_dir() { cause } else { "there is no such data folder" })
+}
+
 impl Catalog {
     /// Reads the listings, and those of `sets` that have a file.
     pub fn read(settings: &Settings, sets: &[GroupSet]) -> Result<Self, Failure> {
         let folder = &settings.data_dir;
-        if !folder.is_dir() {
-            return Err(Error::file(folder, "there is no such data folder").into());
-        }
         let (mut files, mut notes) = (Vec::new(), Vec::new());
         let ready_made = ReadyMade::read(folder, &mut files)?;
         let mut listings = match (listings::read(settings, &mut files, &mut notes)?, &ready_made) {
             (Some(listings), _) => listings,
             (None, Some(ready_made)) => ready_made.listings(folder, &mut files)?,
-            (None, None) => {
-                return Err(Error::file(
-                    folder,
-                    "it has neither items.csv nor train_split.csv, val_split.csv and test_split.csv",
-                )
-                .into());
-            }
+            (None, None) => return Err(no_listings(folder).into()),
         };
         match &ready_made {
             Some(ready_made) => ready_made.match_up(&mut listings, folder)?,

@@ -33,10 +33,14 @@ fn load<T>(path: PathBuf, parse: fn(&[u8]) -> io::Result<T>, files: &mut Vec<Pat
 }
 
 impl ReadyMade {
+    pub(super) fn lies_in(folder: &Path) -> bool {
+        Part::ALL.iter().any(|part| folder.join(format!("embeddings_{part}.npy")).exists())
+    }
+
     /// `None` if the folder has none.
     pub(super) fn read(folder: &Path, files: &mut Vec<PathBuf>) -> Result<Option<Self>, Failure> {
         let path = |name: &str, part: Part| folder.join(format!("{name}_{part}.npy"));
-        if !Part::ALL.iter().any(|part| path("embeddings", *part).exists()) {
+        if !Self::lies_in(folder) {
             return Ok(None);
         }
         let mut ready = Self { matrices: Vec::new(), ids: Vec::new(), places: HashMap::new() };

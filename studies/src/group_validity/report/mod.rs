@@ -16,6 +16,7 @@ use super::{
     brief::Brief,
     names::{GroupSet, Method, Protocol, Split},
 };
+use crate::sweep::Comparison;
 use evidence::Evidence;
 use summary::Summary;
 use uncertainty::Uncertainty;
@@ -28,7 +29,7 @@ pub struct Params {
     protocol: Protocol,
     /// The repeats of a bootstrapped method.
     repeats: u32,
-    scored: Vec<(Method, u32)>,
+    pub scored: Vec<(Method, u32)>,
     /// What failed, and why.
     missing: Vec<String>,
     splits: Vec<Split>,
@@ -38,10 +39,11 @@ pub struct Params {
     modalities: Vec<(String, String)>,
     left_out: Vec<String>,
     notes: Vec<String>,
+    sweep: Option<Comparison>,
 }
 
 impl Params {
-    pub fn new(brief: &Brief, scored: Vec<(Method, u32)>, missing: Vec<String>) -> Self {
+    pub fn new(brief: &Brief, scored: Vec<(Method, u32)>, missing: Vec<String>, sweep: Option<Comparison>) -> Self {
         // A folder's path is not in a task's key, so such a model goes by its revision.
         let maker = |at: usize| match brief.embedded_by.get(at).map(|by| &brief.embeddings[*by].model) {
             Some(model) if model.name.starts_with('/') => format!("a local model, revision {:.8}", model.revision),
@@ -60,6 +62,7 @@ impl Params {
             modalities: in_use.map(|(at, modality)| (modality.name.clone(), maker(at))).collect(),
             left_out: brief.settings.leave_out.clone(),
             notes: brief.notes.clone(),
+            sweep,
         }
     }
 
@@ -83,6 +86,9 @@ pub fn run(context: &dyn TaskContext) -> Result<Value, Failure> {
     let uncertainty = Uncertainty::write(context, &evidence)?;
     context.progress(0.7)?;
     exports::write(context, &evidence)?;
+    if let Some(sweep) = &evidence.params.sweep {
+        context.write("sweep.csv", sweep.csv()?)?;
+    }
     let charts = charts::write(context, &evidence, &uncertainty)?;
     let mistakes = mistakes::worst(context, &evidence)?;
     context.write("report.html", page::render(&evidence, &summary, &uncertainty, &charts, mistakes).into_bytes())?;

@@ -32,6 +32,7 @@ pub fn render(
         @if !params.missing.is_empty() {
             div.warning { strong { "These runs failed, and are missing from every figure:" } ul { @for run in &params.missing { li { (run) } } } }
         }
+        @if let Some(sweep) = &params.sweep { (sweep.html()) }
         h2 { "Results" }
         (summary.f1.html())
         (figures(&charts.f1))

@@ -1,15 +1,16 @@
 //! What has committed, read from the store once and kept.
 
 use std::{
-    collections::{HashMap, HashSet, hash_map::Entry},
+    collections::{HashMap, HashSet},
     sync::Arc,
+    time::Instant,
 };
 
 use serde_json::Value;
 use twinset_common::{Blocked, Digest, Job, Manifest, Planner, Store, StoreError, Study, TaskKey};
 use twinset_proto::Stage;
 
-use crate::merge::Pass;
+use super::{merge::Pass, progress::Progress};
 
 /// A disk that damages one output this often will go on doing so.
 const REMAKE_LIMIT: u32 = 8;
@@ -28,14 +29,9 @@ impl Ledger {
         Self { store, tasks: HashMap::new(), remade: HashMap::new(), awaited: HashSet::new() }
     }
 
-    pub fn look_up(&mut self, key: TaskKey) -> Result<(Job, Option<Arc<Manifest>>), StoreError> {
-        Ok(match self.tasks.entry(key) {
-            Entry::Occupied(known) => known.get().clone(),
-            Entry::Vacant(unknown) => {
-                let (job, manifest) = self.store.current(key)?;
-                unknown.insert((job, manifest.map(Arc::new))).clone()
-            }
-        })
+    /// The generation in which a planned task would run.
+    pub fn live_job(&self, key: TaskKey) -> Job {
+        self.tasks.get(&key).map_or(Job { key, generation: 0 }, |(job, _)| *job)
     }
 
     /// Asks a study for its plan. `failed` holds the causes of the tasks that it has given up.
@@ -45,17 +41,27 @@ impl Ledger {
         brief: &Value,
         failed: &HashMap<TaskKey, String>,
     ) -> Result<Pass, StoreError> {
-        let mut trouble = None;
-        let mut look_up = |key| {
-            // One silent store is enough: asking again for every task would take minutes.
-            let found = trouble.is_none().then(|| self.look_up(key).map_err(|error| trouble = Some(error)).ok());
-            let manifest = found.flatten().and_then(|(_, manifest)| manifest);
-            manifest.ok_or_else(|| failed.get(&key).cloned().map_or(Blocked::Waiting, Blocked::Failed))
-        };
-        let mut planner = Planner::new(study.name(), &mut look_up);
-        let merged = study.plan(brief, &mut planner);
-        let pass = Pass { tasks: planner.tasks, stages: planner.stages, merged };
-        trouble.map_or(Ok(pass), Err)
+        // Tasks met for the first time count as waiting, and are then looked up all at once. If any has
+        // committed, the plan may reach further.
+        loop {
+            let (start, mut unknown) = (Instant::now(), HashSet::new());
+            let mut look_up = |key| {
+                let known = self.tasks.get(&key);
+                unknown.extend(known.is_none().then_some(key));
+                let manifest = known.and_then(|(_, manifest)| manifest.clone());
+                manifest.ok_or_else(|| failed.get(&key).cloned().map_or(Blocked::Waiting, Blocked::Failed))
+            };
+            let mut planner = Planner::new(study.name(), &mut look_up);
+            let merged = study.plan(brief, &mut planner);
+            let Planner { tasks, stages, scoreboard, .. } = planner;
+            let pass = Pass { tasks, stages, scoreboard, merged, cost: start.elapsed() };
+            let found = self.store.current_of_all(&Vec::from_iter(unknown))?;
+            let is_final = found.iter().all(|(_, manifest)| manifest.is_none());
+            self.tasks.extend(found.into_iter().map(|(job, manifest)| (job.key, (job, manifest.map(Arc::new)))));
+            if is_final {
+                return Ok(pass);
+            }
+        }
     }
 
     /// A late commit of a voided generation changes nothing.
@@ -82,7 +88,7 @@ impl Ledger {
                 .as_ref()
                 .is_some_and(|manifest| manifest.outputs.values().any(|output| output.digest == artifact))
             {
-                tracing::warn!(task = %job, "an output is damaged, so its task runs again");
+                tracing::warn!(task = %job.key.short(), "an output is damaged, so its task runs again");
                 self.store.void(*job, &StoreError::Damaged(artifact).to_string())?;
                 (job.generation, *manifest) = (job.generation + 1, None);
                 if self.awaited.insert(artifact) {
@@ -96,6 +102,6 @@ impl Ledger {
 
 /// How far a study is, from the store alone.
 pub fn survey(store: &Store, study: &dyn Study, brief: &Value) -> Result<Vec<Stage>, StoreError> {
-    let pass = Ledger::new(store.clone()).plan(study, brief, &HashMap::new())?;
-    Ok(pass.progress(&HashSet::new(), &HashMap::new()))
+    let mut pass = Ledger::new(store.clone()).plan(study, brief, &HashMap::new())?;
+    Ok(Progress::of(&mut pass, &HashSet::new()).stages)
 }
