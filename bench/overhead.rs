@@ -95,7 +95,8 @@ fn main() -> Result<()> {
     let (start, id, brief) = (Instant::now(), StudyId::random(), json!([args.tasks, args.sleep]));
     store.submit(id, &Submission { study: Chores.name().into(), brief, time: SystemTime::now() })?;
     let (planned, last) = runtime.block_on(async {
-        let mut updates = client.watch(WatchRequest { study_id: id.to_string(), damaged: Vec::new() }).await?.into_inner();
+        let mut updates =
+            client.watch(WatchRequest { study_id: id.to_string(), damaged: Vec::new() }).await?.into_inner();
         let mut planned = None;
         loop {
             let update = updates.message().await?.context("the coordinator went away")?;

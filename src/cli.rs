@@ -119,7 +119,7 @@ pub struct GcArgs {
     /// Studies that ended longer ago keep only their result folders, such as 12h or 0s
     #[arg(long, default_value = "7days", value_name = "AGE")]
     pub older_than: humantime::Duration,
-    /// Remove those studies altogether, so that `twinset results` can no longer write them
+    /// Remove those studies altogether, unless they ended in the last 5 minutes
     #[arg(long)]
     pub forget: bool,
     /// Only count

@@ -25,7 +25,7 @@ pub fn collect(GcArgs { older_than, forget, dry_run }: GcArgs, site: &Site) -> R
             None => session.tell_of_waiting(),
         }
     };
-    let Collection { collected, unfinished, recent, old } = serde_json::from_str(&answer.into_inner().text)?;
+    let Collection { collected, unfinished, recent, old, forgotten } = serde_json::from_str(&answer.into_inner().text)?;
     let amount = |tally: Tally| format!("{} in {} objects", ByteSize(tally.bytes).display().si(), tally.objects);
     let (removed, kept) = (amount(collected.removed), amount(collected.kept));
     print(if dry_run {
@@ -36,9 +36,6 @@ pub fn collect(GcArgs { older_than, forget, dry_run }: GcArgs, site: &Site) -> R
     print(format_args!(
         "Studies that keep all that they use: {unfinished} unfinished, {recent} that ended within {older_than}.\n"
     ));
-    print(format_args!(
-        "Older studies, which keep {}: {old}.\n",
-        if forget { "nothing" } else { "their result folders" }
-    ));
+    print(format_args!("Studies that keep only their result folders: {old}. Forgotten: {forgotten}.\n"));
     Ok(())
 }

@@ -7,7 +7,7 @@ use crate::rig::{Process, Rig, computed, fail, signal, wait_until, walk};
 /// A study whose training lasts long enough to be disturbed, with its undisturbed result in `calm`.
 pub fn slow_rig() -> Rig {
     let rig = Rig::new();
-    rig.settings("methods = ['cosine', 'attention']", "epochs = 400\npatience = 0");
+    rig.settings("methods = ['cosine', 'attention']", "epochs = 1200\npatience = 0");
     rig.run("calm", "--store calm-store");
     rig
 }

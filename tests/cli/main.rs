@@ -1,5 +1,6 @@
 //! The `twinset` binary, driven as a user drives it, on the example catalog and tiny random models.
 
+mod disasters;
 mod embed;
 mod errors;
 mod faults;
@@ -11,3 +12,7 @@ mod results;
 mod reuse;
 mod rig;
 mod s3;
+mod slurm;
+mod stores;
+mod sweeps;
+mod upkeep;

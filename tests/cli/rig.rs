@@ -2,8 +2,10 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
+    ffi::OsStr,
     fs,
     net::{SocketAddr, TcpListener},
+    os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::{Child, Command, Output, Stdio},
     time::{Duration, Instant},
@@ -39,6 +41,9 @@ pub struct Rig {
     folder: tempfile::TempDir,
     /// A free loopback port, where a test may start an S3 server.
     pub s3_address: SocketAddr,
+    /// For commands without `--store`.
+    pub store: Option<String>,
+    user: Option<u32>,
 }
 
 pub fn model(name: &str) -> String {
@@ -48,7 +53,12 @@ pub fn model(name: &str) -> String {
 impl Rig {
     pub fn new() -> Self {
         let folder = tempfile::Builder::new().prefix("twinset tëst ").tempdir().unwrap();
-        let rig = Self { folder, s3_address: TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap() };
+        let rig = Self {
+            folder,
+            s3_address: TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap(),
+            store: None,
+            user: None,
+        };
         copy(&Path::new(REPOSITORY).join("data/example"), &rig.path("catalog"));
         rig.settings("", "epochs = 8");
         rig
@@ -105,14 +115,31 @@ impl Rig {
         self
     }
 
-    /// `arguments` are split at spaces. No test reaches the hub, or a user's own store or cache.
+    /// From here on commands run as `nobody`, and use the copy of the binary in the rig's folder.
+    pub fn hand_to_an_ordinary_user(&mut self) {
+        succeed(Command::new("chown").args(["-R", "65534:65534"]).arg(self.path("")));
+        self.user = Some(65534);
+    }
+
     pub fn command(&self, arguments: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_twinset"));
+        self.program(
+            if self.user.is_some() { self.path("twinset") } else { env!("CARGO_BIN_EXE_twinset").into() },
+            arguments,
+        )
+    }
+
+    /// `arguments` are split at spaces. No test reaches the hub, or a user's own store or cache.
+    pub fn program(&self, program: impl AsRef<OsStr>, arguments: &str) -> Command {
+        let mut command = Command::new(program);
+        command.args(arguments.split_whitespace()).current_dir(self.folder.path());
         command
-            .args(arguments.split_whitespace())
-            .current_dir(self.folder.path())
             .env_remove("TWINSET_STORE")
-            .env_remove("TWINSET_LOG");
+            .env_remove("TWINSET_LOG")
+            .envs(self.store.iter().map(|store| ("TWINSET_STORE", store)));
+        command.env("TWINSET_LISTEN", "127.0.0.1").env("TWINSET_NODE_CACHE", self.path("node-cache"));
+        if let Some(user) = self.user {
+            command.uid(user).gid(user).env("HOME", self.path(""));
+        }
         // Static credentials, or an S3 client would ask the cloud's metadata address for some.
         command.envs([
             ("AWS_ACCESS_KEY_ID", S3_USER),
@@ -132,6 +159,19 @@ impl Rig {
     pub fn run(&self, out: &str, flags: &str) -> Value {
         succeed(&mut self.command(&format!("run catalog --out {out} {flags}")));
         self.record(out)
+    }
+
+    #[track_caller]
+    pub fn printed(&self, arguments: &str) -> String {
+        String::from_utf8(succeed(&mut self.command(arguments)).stdout).unwrap().trim().to_string()
+    }
+
+    pub fn status(&self) -> Value {
+        serde_json::from_str(&self.printed("status --json")).unwrap()
+    }
+
+    pub fn coordinator(&self, log: &str) -> Process {
+        self.spawn("coordinator", log)
     }
 
     pub fn record(&self, out: &str) -> Value {
@@ -165,6 +205,20 @@ impl Rig {
             self.files(&format!("{a}/predictions")) == self.files(&format!("{b}/predictions")),
             "the predictions in {a} and {b} differ"
         );
+    }
+}
+
+impl Drop for Rig {
+    /// A failed test shows the end of each log.
+    fn drop(&mut self) {
+        for log in walk(self.folder.path())
+            .iter()
+            .filter(|path| std::thread::panicking() && path.extension() == Some("log".as_ref()))
+        {
+            let text = fs::read_to_string(log).unwrap_or_default();
+            let lines: Vec<_> = text.lines().collect();
+            eprintln!("== {}\n{}", log.display(), lines[lines.len().saturating_sub(15)..].join("\n"));
+        }
     }
 }
 

@@ -10,6 +10,9 @@ use twinset_proto::CollectRequest;
 use super::ledger::Ledger;
 use crate::Error;
 
+/// A study that ended this recently is never forgotten, since its command may still be copying its results.
+const COPYING_OUT: Duration = Duration::from_secs(5 * 60);
+
 /// What `gc` did, or would do.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Collection {
@@ -17,8 +20,9 @@ pub struct Collection {
     /// Studies that keep all that they use.
     pub unfinished: usize,
     pub recent: usize,
-    /// Studies that keep only their result folder or, if they are forgotten, nothing.
+    /// Studies that keep only their result folder.
     pub old: usize,
+    pub forgotten: usize,
 }
 
 pub fn collect(store: &Store, epoch: u64, studies: Studies, request: CollectRequest) -> Result<Collection, Error> {
@@ -39,12 +43,13 @@ fn pin(store: &Store, studies: Studies, age: Duration, forget: bool, counts: &mu
             Artifact::all_in(&json!(outcome.and_then(|outcome| outcome.merged).map(|merged| merged.files)));
         let in_use = queued.contains(&id) || ordered.contains_key(&id);
         match ended.get(&id).filter(|_| !in_use) {
+            Some(since) if forget && *since >= age.max(COPYING_OUT) => {
+                counts.forgotten += 1;
+                pins.forgotten.push(id);
+                continue;
+            }
             Some(since) if *since >= age => {
                 counts.old += 1;
-                if forget {
-                    pins.forgotten.push(id);
-                    continue;
-                }
             }
             since => {
                 *if since.is_some() { &mut counts.recent } else { &mut counts.unfinished } += 1;
