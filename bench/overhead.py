@@ -42,8 +42,9 @@ def dask_seconds(workers: int, threads: int, processes: bool) -> float:
     from distributed import Client, LocalCluster, wait
 
     shape = {"n_workers": workers, "threads_per_worker": threads, "processes": processes}
+    host = "127.0.0.1" if processes else None
     with (
-        LocalCluster(**shape, host="127.0.0.1", dashboard_address=None, silence_logs=logging.ERROR) as cluster,
+        LocalCluster(**shape, host=host, dashboard_address=None, silence_logs=logging.ERROR) as cluster,
         Client(cluster) as client,
     ):
         wait(client.map(nothing, range(-100, 0)))
@@ -57,7 +58,7 @@ def hyperqueue_seconds(cores: int) -> float:
     from hyperqueue import Job, LocalCluster
     from hyperqueue.cluster import WorkerConfig
 
-    with tempfile.TemporaryDirectory() as folder, LocalCluster(Path(folder), WorkerConfig(cores=cores)) as cluster:
+    with tempfile.TemporaryDirectory() as folder, LocalCluster(folder, WorkerConfig(cores=cores)) as cluster:
         client, job = cluster.client(), Job()
         for _ in range(TASKS):
             job.program(["/bin/true"], stdout=None, stderr=None, cwd=folder)

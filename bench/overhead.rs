@@ -81,7 +81,16 @@ fn main() -> Result<()> {
     let owner = &coordinator.as_ref().context("the store has another coordinator")?.endpoint;
     for at in 0..args.workers {
         let (name, cpu, checkpoint_every) = (at.to_string(), String::new(), Duration::MAX);
-        let config = Config { name, slots: args.slots, cpu, gpu: None, slurm_job: None, checkpoint_every };
+        let config = Config {
+            name,
+            slots: args.slots,
+            cpu,
+            gpu: None,
+            release_gpu: || {},
+            serves_llm: false,
+            slurm_job: None,
+            checkpoint_every,
+        };
         runtime.spawn(twinset_worker::work(store.clone(), STUDIES, config, std::future::pending()));
     }
     let mut client = runtime.block_on(twinset_proto::connect(&owner.address, &owner.certificate, &owner.token))?;
@@ -111,6 +120,6 @@ fn main() -> Result<()> {
     let (planned, cached, megabytes) = (planned.as_secs_f64(), stage.cached, peak_megabytes());
     println!("{}", json!({ "seconds": seconds, "planned": planned, "cached": cached, "megabytes": megabytes }));
     drop(coordinator);
-    runtime.shutdown_background();
+    std::mem::forget(runtime);
     Ok(())
 }

@@ -30,6 +30,14 @@ pub enum Command {
     /// Embed one column of a table, as a .npy matrix with a row for each row
     #[command(after_help = "Example:\n  twinset embed items.csv --column title --out titles.npy")]
     Embed(EmbedArgs),
+    /// Have a language model judge each group, without and with reasoning
+    #[command(
+        after_help = "Example:\n  twinset llm data/example --base-url http://localhost:8000/v1 --model NAME --max-rows 100"
+    )]
+    Llm(Box<LlmArgs>),
+    /// Print F1 from result folders, or from a language model's run_N/*.jsonl
+    #[command(after_help = "Example:\n  twinset evaluate results/first results/second")]
+    Evaluate(EvaluateArgs),
     /// Show what a study would compute, what the store has already, and why
     Plan(Box<StudyArgs>),
     /// Queue a study for the store's coordinator, and print its id
@@ -67,7 +75,7 @@ pub struct RunArgs {
     #[command(flatten)]
     pub study: StudyArgs,
     /// The result folder [default: results/<timestamp>]
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, visible_alias = "output", value_name = "DIR")]
     pub out: Option<PathBuf>,
     #[command(flatten)]
     pub local: LocalArgs,
@@ -148,11 +156,11 @@ pub struct StudyArgs {
     /// Which study to run
     #[arg(long, default_value = "group-validity", value_name = "NAME")]
     pub study: String,
-    /// Any of random, cosine, projection, attention [default: all]
+    /// Any of random, cosine, projection, attention, cross-encoder, llm-none, llm-low [default: the first four]
     #[arg(long, value_delimiter = ',', value_name = "A,B")]
     pub methods: Option<Vec<String>>,
     /// The repeats of every method [default: 10]
-    #[arg(long, value_name = "N")]
+    #[arg(long, visible_alias = "n-runs", value_name = "N")]
     pub seeds: Option<u32>,
     /// `default`, or `original` for the original study's thresholds and batch
     #[arg(long, value_name = "NAME")]
@@ -166,24 +174,60 @@ pub struct StudyArgs {
     /// For an ablation: title, description, image, price, market, colour or department
     #[arg(long, value_delimiter = ',', value_name = "A,B")]
     pub leave_out: Option<Vec<String>>,
+    #[command(flatten)]
+    pub groups: GroupArgs,
+    /// Try this many even thresholds [default: as the protocol says]
+    #[arg(long, value_name = "N")]
+    pub n_thresholds: Option<usize>,
+    /// Score the models that an earlier run saved there, without training
+    #[arg(long, value_name = "DIR")]
+    pub model_dir: Option<PathBuf>,
+    /// An OpenAI-compatible endpoint, in place of the workers' own vLLM servers. Its key comes from TWINSET_LLM_API_KEY or OPENAI_API_KEY
+    #[arg(long, value_name = "URL")]
+    pub base_url: Option<String>,
+    /// The language model [default: google/gemma-4-26b-a4b-it]
+    #[arg(long, value_name = "NAME")]
+    pub model: Option<String>,
+    /// The most calls in flight to one server [default: as many as it takes, up to 4096]
+    #[arg(long, value_name = "N")]
+    pub workers: Option<usize>,
+    /// Where models run [default: cpu; for `slurm`, cuda if the study file asks for GPUs]
+    #[arg(long, value_enum)]
+    pub device: Option<Device>,
+}
+
+#[derive(Args)]
+pub struct GroupArgs {
+    /// The catalog's folder [default: the study file's]
+    #[arg(long, value_name = "DIR")]
+    pub data_dir: Option<PathBuf>,
     /// The sizes of group to score [default: 5 6 7 8 9 10]
     #[arg(long, value_delimiter = ',', num_args = 1.., value_name = "N")]
     pub group_sizes: Option<Vec<usize>>,
     /// Skip the hard and category splits
     #[arg(long)]
     pub no_custom: bool,
-    /// Try this many even thresholds [default: as the protocol says]
+    /// Score only the first groups of each split
     #[arg(long, value_name = "N")]
-    pub n_thresholds: Option<usize>,
-    /// The catalog's folder [default: the study file's]
-    #[arg(long, value_name = "DIR")]
-    pub data_dir: Option<PathBuf>,
-    /// Score the models that an earlier run saved there, without training
-    #[arg(long, value_name = "DIR")]
-    pub model_dir: Option<PathBuf>,
-    /// Where models run [default: cpu; for `slurm`, cuda if the study file asks for GPUs]
-    #[arg(long, value_enum)]
-    pub device: Option<Device>,
+    pub max_rows: Option<usize>,
+}
+
+#[derive(Args)]
+pub struct LlmArgs {
+    /// The reasoning modes
+    #[arg(long, value_delimiter = ',', num_args = 1.., value_parser = ["none", "low"], default_values = ["none", "low"], conflicts_with = "methods")]
+    pub modes: Vec<String>,
+    #[command(flatten)]
+    pub run: RunArgs,
+}
+
+#[derive(Args)]
+pub struct EvaluateArgs {
+    /// Result folders, or folders that hold run_N
+    #[arg(required = true, value_name = "DIR")]
+    pub folders: Vec<PathBuf>,
+    #[command(flatten)]
+    pub groups: GroupArgs,
 }
 
 #[derive(Args)]
@@ -210,9 +254,9 @@ pub struct EmbedArgs {
 
 #[derive(Args, Clone, Copy)]
 pub struct LocalArgs {
-    /// How many worker processes share this machine's cores; 0 leaves the work to `twinset worker`
-    #[arg(long, default_value_t = 1, value_name = "N")]
-    pub local_workers: usize,
+    /// How many worker processes share this machine's cores; 0 leaves the work to `twinset worker` [default: 1, or one for each GPU in use]
+    #[arg(long, value_name = "N")]
+    pub local_workers: Option<usize>,
 }
 
 #[derive(Args)]
@@ -226,6 +270,9 @@ pub struct WorkerArgs {
     /// With `cuda`, also take the tasks that need a GPU
     #[arg(long, value_enum, default_value_t)]
     pub device: Device,
+    /// Also run a vLLM server, for studies that need one [default: with --device cuda]
+    #[arg(long)]
+    pub llm: bool,
     /// The longest that training goes without a checkpoint
     #[arg(long, env = "TWINSET_CHECKPOINT_SECONDS", default_value_t = 20, value_name = "SECONDS")]
     pub checkpoint_seconds: u64,

@@ -31,7 +31,8 @@ fn main() -> ExitCode {
         }
         Err(error) => {
             progress::tell(format_args!("error: {error:#}"));
-            ExitCode::FAILURE
+            let is_unfit = matches!(error.downcast_ref(), Some(twinset_worker::Error::Unfit(_)));
+            if is_unfit { ExitCode::from(local_workers::UNFIT) } else { ExitCode::FAILURE }
         }
     }
 }

@@ -28,8 +28,8 @@ const LOOK_AGAIN: Duration = Duration::from_millis(100);
 pub enum Role {
     /// Nothing: it waits for a coordinator and its workers.
     Guest,
-    /// This many workers, and a coordinator if the store has none.
-    Host { workers: usize, device: Device },
+    /// Workers, as many as suit the study unless a number is given, and a coordinator if the store has none.
+    Host { workers: Option<usize>, device: Device },
 }
 
 pub struct Session {
@@ -41,6 +41,7 @@ pub struct Session {
     role: Role,
     succession: Succession,
     told_of_waiting: bool,
+    serves_llm: bool,
     /// Declared before the coordinator, so that the workers hand their leases back before it stops.
     workers: Option<LocalWorkers>,
     coordinator: Option<Coordinator>,
@@ -48,7 +49,7 @@ pub struct Session {
 
 impl Session {
     pub fn open(site: &Site, role: Role) -> Result<Self> {
-        if let Role::Host { workers: 1.., device: Device::Cuda } = role {
+        if let Role::Host { workers: None | Some(1..), device: Device::Cuda } = role {
             gpu_name()?;
         }
         Ok(Self::on(site.store()?, site, role))
@@ -63,6 +64,7 @@ impl Session {
             role,
             succession,
             told_of_waiting: false,
+            serves_llm: false,
             workers: None,
             coordinator: None,
         }
@@ -87,9 +89,12 @@ impl Session {
         self.within(Duration::MAX, work)?.ok_or_else(|| anyhow!("it took for ever"))
     }
 
-    pub fn submit(&self, study: &str, request: Request) -> Result<StudyId> {
+    pub fn submit(&mut self, study: &str, request: Request) -> Result<StudyId> {
         let (id, study) = (StudyId::random(), study.to_string());
-        self.work(move |store| submit(store, id, &study, &request, SystemTime::now())).map(|_| id)
+        let Submission { study, brief, .. } =
+            self.work(move |store| submit(store, id, &study, &request, SystemTime::now()))?;
+        self.serves_llm = STUDIES.named(&study).is_ok_and(|study| study.needs_own_server(&brief));
+        Ok(id)
     }
 
     /// Sees a submitted study to its end, and hands its result to `copy_out`. Also gives its failures.
@@ -98,7 +103,7 @@ impl Session {
         id: StudyId,
         copy_out: impl Fn(&Store, &Merged) -> Result<()>,
     ) -> Result<(Merged, Vec<String>)> {
-        if let Role::Host { workers: 0, .. } = self.role {
+        if let Role::Host { workers: Some(0), .. } = self.role {
             tracing::info!(target: "twinset::notice", "The work is left to `twinset worker --store {}`.", self.site.location.display());
         }
         let (mut damaged, mut progress) = (Vec::new(), Progress::default());
@@ -115,8 +120,9 @@ impl Session {
     /// Makes a call to the store's coordinator. `None`, after a short pause, if there is none or it goes away.
     pub fn call<T>(&mut self, call: impl AsyncFnOnce(Client) -> Option<T>) -> Result<Option<T>> {
         if let Some(owner) = self.find_owner()? {
-            if let (None, Role::Host { workers: count @ 1.., device }) = (&self.workers, self.role) {
-                self.workers = Some(LocalWorkers::start(&self.site, Crew::for_command(count, device))?);
+            if let (None, Role::Host { workers: count @ (None | Some(1..)), device }) = (&self.workers, self.role) {
+                self.workers =
+                    Some(LocalWorkers::start(&self.site, Crew::for_command(count, device, self.serves_llm))?);
             }
             let workers_gone = async {
                 match &mut self.workers {

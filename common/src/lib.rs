@@ -3,6 +3,7 @@
 
 mod digest;
 mod failure;
+pub mod llm;
 mod planner;
 pub mod retry;
 mod store;
@@ -13,7 +14,8 @@ pub use digest::{Artifact, Digest};
 pub use failure::Failure;
 pub use planner::{Blocked, Known, Planned, Planner, Scoreboard, ScoreboardRow};
 pub use store::{
-    CANCELLED, Collected, Endpoint, NodeCache, Outcome, Pins, Pulse, Store, StoreError, Submission, Submitted, Tally,
+    CANCELLED, Collected, Endpoint, NodeCache, Outcome, Pins, Pulse, Shelf, Store, StoreError, Submission, Submitted,
+    Tally,
 };
-pub use study::{Merged, Request, Shared, Studies, Study, StudyId, TaskContext};
+pub use study::{Merged, OnReply, Request, Shared, Studies, Study, StudyId, TaskContext};
 pub use task::{Hints, Job, Manifest, Resource, Task, TaskKey};

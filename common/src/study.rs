@@ -7,7 +7,10 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use uuid::Uuid;
 
-use crate::{Artifact, Blocked, Digest, Failure, Planner, Resource, Store, Task};
+use crate::{
+    Artifact, Blocked, Digest, Failure, Planned, Planner, Resource, Store, Task,
+    llm::{Call, Reply},
+};
 
 /// One submission of a study.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -75,6 +78,16 @@ pub trait Study: Sync {
     /// function of the brief and of manifests, called again whenever a task ends.
     fn plan(&self, brief: &Value, planner: &mut Planner) -> Result<Merged, Blocked>;
 
+    /// What the planned tasks will cost, in lines for `twinset plan`.
+    fn estimate(&self, _brief: &Value, _tasks: &[Planned], _store: &Store) -> Result<Vec<String>, Failure> {
+        Ok(Vec::new())
+    }
+
+    /// Whether workers will have to run a language model's server for it.
+    fn needs_own_server(&self, _brief: &Value) -> bool {
+        false
+    }
+
     /// Runs one task on a worker and returns its summary.
     fn run(&self, context: &dyn TaskContext) -> Result<Value, Failure>;
 }
@@ -95,6 +108,9 @@ impl Studies {
 /// Something that a worker keeps loaded between tasks.
 pub type Shared = Arc<dyn Any + Send + Sync>;
 
+/// Gets a call's tag and its reply, and may give a call to make in its place.
+pub type OnReply<'a> = &'a mut dyn FnMut(usize, &Reply) -> Option<Call>;
+
 /// What a worker lends a running task.
 pub trait TaskContext: Sync {
     fn task(&self) -> &Task;
@@ -114,6 +130,10 @@ pub trait TaskContext: Sync {
 
     /// The furthest sound checkpoint of any attempt at this task.
     fn last_checkpoint(&self) -> Result<Option<Bytes>, Failure>;
+
+    /// Gets a reply to each call, from the store if it has one, and else from the task's language model. Calls go
+    /// out in order, as many at once as the server takes. Every reply is in the store within a second.
+    fn ask(&self, calls: Vec<Call>, on_reply: OnReply) -> Result<(), Failure>;
 
     /// Loads something once for all of this worker's tasks that name the same key.
     fn shared(&self, key: Digest, load: &dyn Fn() -> Result<Shared, Failure>) -> Result<Shared, Failure>;

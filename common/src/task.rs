@@ -5,7 +5,10 @@ use std::{collections::BTreeMap, fmt};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use crate::{Artifact, Digest, Failure};
+use crate::{
+    Artifact, Digest, Failure,
+    llm::{LlmHints, Server},
+};
 
 /// What a task computes on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -15,6 +18,17 @@ pub enum Resource {
     Cpu,
     #[serde(rename = "cuda")]
     Gpu,
+    /// A GPU with a language model's server, which the worker starts.
+    Llm,
+    /// A language model's server that runs elsewhere.
+    Endpoint,
+}
+
+impl Resource {
+    /// Such tasks mostly wait, so they fill no slot.
+    pub fn makes_calls(self) -> bool {
+        matches!(self, Self::Llm | Self::Endpoint)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -42,6 +56,7 @@ pub struct Hints {
     pub affinity: Option<Digest>,
     /// The store's copies of files that the parameters pin already, for a node that lacks them.
     pub spares: BTreeMap<String, Artifact>,
+    pub llm: Option<Box<LlmHints>>,
 }
 
 impl Task {
@@ -58,6 +73,12 @@ impl Task {
     /// The device sets the precision, so it is part of the key.
     pub fn on(mut self, resource: Resource) -> Self {
         self.needs = resource;
+        self
+    }
+
+    pub fn asking(mut self, llm: LlmHints) -> Self {
+        self.needs = if matches!(llm.service.server, Server::Own(_)) { Resource::Llm } else { Resource::Endpoint };
+        self.hints.llm = Some(Box::new(llm));
         self
     }
 

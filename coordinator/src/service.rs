@@ -25,7 +25,7 @@ use crate::{
     dispatcher::Input,
     overview::{Board, RunningTask, WorkerView},
     planning::{News, NewsSender},
-    scheduler::{Event, Progress, WorkerId},
+    scheduler::{Event, Means, Progress, WorkerId},
 };
 
 type Replies<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
@@ -59,7 +59,8 @@ impl Coordinator for Service {
         tracing::info!(worker = worker.0, name = hello.name, slots = hello.slots, "a worker joined");
         let (inputs, news, board) = (self.inputs.clone(), self.news.clone(), self.board.clone());
         let (outbox, leases) = mpsc::unbounded_channel();
-        let joined = Event::Joined { worker, slots: hello.slots as usize, has_gpu: hello.has_gpu, running };
+        let means = Means { slots: hello.slots as usize, has_gpu: hello.has_gpu, serves_llm: hello.serves_llm };
+        let joined = Event::Joined { worker, means, running };
         inputs
             .send(Input::Connected(worker, outbox))
             .and_then(|()| inputs.send(Input::Event(joined)))
@@ -156,6 +157,7 @@ fn translate(worker: WorkerId, message: Option<Message>) -> Result<(Event, Optio
         Some(Message::Failed(failed)) => {
             (Event::Failed { worker, failure: failure(&failed)?, job: job(failed.job)? }, None)
         }
+        Some(Message::Appetite(appetite)) => (Event::Appetite { worker, tasks: appetite.tasks as usize }, None),
         Some(Message::Draining(_)) => (Event::Draining { worker }, None),
         Some(Message::Hello(_)) | None => return Err(invalid("an unexpected message")),
     })

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use serde_json::json;
-use twinset_common::{Digest, Failure, Job, Resource, StudyId, Task};
+use twinset_common::{Digest, Failure, Job, Resource, StudyId, Task, llm::{LlmHints, Server, Service, Vllm}};
 use twinset_coordinator::scheduler::{Event::*, *};
 
 fn task(name: &str) -> Task {
@@ -58,7 +58,11 @@ fn want(study: u128, names: &[&str]) -> Event {
 }
 
 fn join(worker: u64, slots: usize, running: &[&str]) -> Event {
-    Joined { worker: WorkerId(worker), slots, has_gpu: false, running: running.iter().map(|name| job(name)).collect() }
+    Joined {
+        worker: WorkerId(worker),
+        means: Means { slots, has_gpu: false, serves_llm: false },
+        running: running.iter().map(|name| job(name)).collect(),
+    }
 }
 
 fn commit(worker: u64, name: &str) -> Event {
@@ -113,7 +117,14 @@ fn a_gpu_task_waits_for_a_gpu() {
     let mut rig = Rig::default();
     rig.step(want_tasks(1, [task("a").on(Resource::Gpu)]), &[]);
     rig.step(join(1, 1, &[]), &[]);
-    rig.step(Joined { worker: WorkerId(2), slots: 1, has_gpu: true, running: Vec::new() }, &["lease a 2"]);
+    rig.step(
+        Joined {
+            worker: WorkerId(2),
+            means: Means { slots: 1, has_gpu: true, serves_llm: false },
+            running: Vec::new(),
+        },
+        &["lease a 2"],
+    );
 }
 
 #[test]
@@ -241,4 +252,55 @@ fn a_worker_that_fails_unrelated_tasks_is_set_aside() {
     rig.wait(SET_ASIDE - SECOND, &[1], &[]);
     rig.now += SECOND;
     rig.step(Heartbeat { worker: WorkerId(1), leases: Vec::new() }, &["lease a 1"]);
+}
+
+fn asking(name: &str, mode: &str, pinned: bool, server: Server) -> Task {
+    let service = Service { server, model: String::new(), most_in_flight: 1, timeout_seconds: 1 };
+    task(name).asking(LlmHints { service, mode: mode.into(), pinned, shelf: Digest::of(name), calls: 1 })
+}
+
+fn on_own_server(name: &str, mode: &str, pinned: bool) -> Task {
+    asking(name, mode, pinned, Server::Own(Vllm { weights: "w".into(), image: None, options: Vec::new(), start_seconds: 1 }))
+}
+
+fn join_with_gpu(worker: u64) -> Event {
+    Joined { worker: WorkerId(worker), means: Means { slots: 2, has_gpu: true, serves_llm: true }, running: Vec::new() }
+}
+
+#[test]
+fn each_server_takes_a_mode_and_helps_the_other_unless_it_is_pinned() {
+    for pinned in [false, true] {
+        let mut rig = Rig::default();
+        rig.step(join(0, 4, &[]), &[]);
+        rig.step(join_with_gpu(1), &[]);
+        rig.step(join_with_gpu(2), &[]);
+        let tasks = [("a", "low"), ("b", "low"), ("c", "none")].map(|(name, mode)| on_own_server(name, mode, pinned));
+        rig.step(want_tasks(1, tasks), &["lease a 1", "lease c 2"]);
+        rig.step(commit(2, "c"), if pinned { &[] } else { &["lease b 2"] });
+        rig.step(Lost { worker: WorkerId(1) }, if pinned { &["lease a 2"] } else { &[] });
+    }
+}
+
+#[test]
+fn a_gpu_runs_candle_or_a_server_and_changes_after_a_long_turn() {
+    let mut rig = Rig::default();
+    rig.step(join_with_gpu(1), &[]);
+    let calls = || ["a", "b", "c"].map(|name| on_own_server(name, "low", false));
+    rig.step(want_tasks(1, calls()), &["lease a 1"]);
+    rig.step(want_tasks(2, [task("d").on(Resource::Gpu)]), &[]);
+    rig.step(commit(1, "a"), &["lease b 1"]);
+    rig.now += GPU_TURN * 2;
+    rig.step(Appetite { worker: WorkerId(1), tasks: 5 }, &[]);
+    rig.step(commit(1, "b"), &["lease d 1"]);
+    rig.step(commit(1, "d"), &["lease c 1"]);
+}
+
+#[test]
+fn one_worker_at_a_time_calls_an_endpoint_and_that_fills_no_slot() {
+    let mut rig = Rig::default();
+    rig.step(join(1, 1, &[]), &[]);
+    let calls = ["a", "b"].map(|name| asking(name, name, false, Server::Endpoint { base_url: String::new() }));
+    rig.step(want_tasks(1, calls.into_iter().chain([task("c")])), &["lease a 1", "lease c 1"]);
+    rig.step(join(2, 1, &[]), &[]);
+    rig.step(Appetite { worker: WorkerId(1), tasks: 2 }, &["lease b 1"]);
 }

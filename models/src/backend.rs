@@ -54,6 +54,23 @@ fn tune(gpu: &candle_core::CudaDevice) -> Result<(), candle_core::cuda::cudarc::
     }
 }
 
+/// Hands the memory that the driver's pool has kept back to the GPU, for another process to use.
+pub fn release_gpu() {
+    #[cfg(feature = "cuda")]
+    if let Ok(Backend::Plain(Device::Cuda(gpu))) = Backend::gpu() {
+        use candle_core::cuda::cudarc::driver::sys;
+        let (context, mut pool) = (gpu.cuda_stream().context().clone(), std::ptr::null_mut());
+        // SAFETY: the first call fills in the pool that the second is given. Trimming frees only what is unused.
+        let trim = || unsafe {
+            sys::cuDeviceGetDefaultMemPool(&raw mut pool, context.cu_device()).result()?;
+            sys::cuMemPoolTrimTo(pool, 0).result()
+        };
+        if let Err(error) = context.synchronize().and_then(|()| { trim }()) {
+            tracing::warn!("the GPU's memory could not be released: {error}");
+        }
+    }
+}
+
 /// The processor, and the kernels chosen for it.
 pub fn cpu_name() -> String {
     let listing = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();

@@ -8,7 +8,7 @@ pub mod kernels;
 mod ops;
 pub mod training;
 
-pub use backend::{Backend, cpu_name, gpu_name};
+pub use backend::{Backend, cpu_name, gpu_name, release_gpu};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -14,7 +14,7 @@ use crate::{
 };
 
 pub fn collect(GcArgs { older_than, forget, dry_run }: GcArgs, site: &Site) -> Result<()> {
-    let mut session = Session::on(site.existing_store()?, site, Role::Host { workers: 0, device: Device::Cpu });
+    let mut session = Session::on(site.existing_store()?, site, Role::Host { workers: Some(0), device: Device::Cpu });
     let request = CollectRequest { older_than_seconds: older_than.as_secs(), forget, dry_run };
     let answer = loop {
         let is_answer = |answer: &Result<_, twinset_proto::Status>| {

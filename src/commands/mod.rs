@@ -11,9 +11,11 @@ mod submitted;
 mod worker;
 
 use anyhow::Result;
+use twinset_studies::Evaluation;
 
 use crate::{
-    cli::{Cli, Command},
+    cli::{Cli, Command, EvaluateArgs, GroupArgs},
+    progress::print,
     site::Site,
     stop::{Interrupted, Stop},
 };
@@ -25,7 +27,7 @@ pub fn execute(Cli { store, command }: Cli) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     // These have nothing to save, so a signal may end them at once.
     let stop = match command {
-        Command::Status(_) | Command::Cancel { .. } | Command::Results { .. } => Stop::default(),
+        Command::Status(_) | Command::Evaluate(_) | Command::Cancel { .. } | Command::Results { .. } => Stop::default(),
         _ => Stop::on_signals(runtime.handle())?,
     };
     let site = Site { location: store, runtime: runtime.handle().clone(), stop };
@@ -36,14 +38,22 @@ pub fn execute(Cli { store, command }: Cli) -> Result<()> {
         Err(error) if site.stop.is_set() && !error.is::<Interrupted>() => Err(Interrupted.into()),
         result => result,
     };
-    // A read of standard input cannot be cancelled, so do not wait for it.
-    runtime.shutdown_background();
+    // Other threads may be in the middle of a request, and would panic if the runtime ended before the process.
+    std::mem::forget(runtime);
     result
 }
 
 fn dispatch(command: Command, site: &Site) -> Result<()> {
     match command {
         Command::Run(args) => start::run(*args, site),
+        Command::Llm(args) => start::llm(*args, site),
+        Command::Evaluate(EvaluateArgs {
+            folders,
+            groups: GroupArgs { data_dir, group_sizes, no_custom, max_rows },
+        }) => {
+            print(Evaluation { folders, data_dir, group_sizes, custom_splits: !no_custom, max_rows }.tables()?);
+            Ok(())
+        }
         Command::Embed(args) => start::embed(args, site),
         Command::Submit(args) => start::submit(*args, site),
         Command::Fetch(args) => start::fetch(*args, site),

@@ -16,13 +16,17 @@ const MOST_REASONS: usize = 20;
 
 pub fn plan(args: StudyArgs, site: &Site) -> Result<()> {
     let request = request(&args, None)?;
-    let Explanation { stages, compared_with, reasons } = Session::open(site, Role::Guest)?.work(move |store| {
-        let study = STUDIES.named(&args.study)?;
-        Ok(explain(store, study, &study.take_in(&request, store)?)?)
-    })?;
+    let Explanation { stages, estimates, compared_with, reasons } =
+        Session::open(site, Role::Guest)?.work(move |store| {
+            let study = STUDIES.named(&args.study)?;
+            explain(store, study, &study.take_in(&request, store)?)
+        })?;
     print(format_args!("{:<8}{:>8}{:>8}{:>8}\n", "stage", "tasks", "cached", "to run"));
     for stage in &stages {
         print(format_args!("{:<8}{:>8}{:>8}{:>8}\n", stage.name, stage.total, stage.done, stage.total - stage.done));
+    }
+    if !estimates.is_empty() {
+        print(format_args!("\n{}\n", estimates.join("\n")));
     }
     if reasons.is_empty() {
         return Ok(());

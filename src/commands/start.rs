@@ -1,4 +1,4 @@
-//! The commands that take a study in and go on with it here: `run`, `submit`, `fetch` and `embed`.
+//! The commands that take a study in and go on with it here: `run`, `llm`, `submit`, `fetch` and `embed`.
 
 use std::path::{PathBuf, absolute};
 
@@ -8,7 +8,7 @@ use twinset_common::{Request, StudyId};
 use twinset_studies::{STUDIES, folder_or_hub_name};
 
 use crate::{
-    cli::{EmbedArgs, RunArgs, StudyArgs, SubmitArgs},
+    cli::{EmbedArgs, LlmArgs, RunArgs, StudyArgs, SubmitArgs},
     output::{self, ResultFolder},
     progress::{print, tell},
     session::{Role, Session},
@@ -26,11 +26,12 @@ pub fn request(args: &StudyArgs, out: Option<&ResultFolder>) -> Result<Request> 
     let overrides = json!({
         "methods": args.methods, "seeds": args.seeds, "protocol": args.protocol, "leave_out": args.leave_out,
         "text_model": args.text_model.as_deref().map(model), "image_model": args.image_model.as_deref().map(model),
-        "group_sizes": args.group_sizes, "custom_splits": args.no_custom.then_some(false),
-        "n_thresholds": args.n_thresholds, "data_dir": args.data_dir.as_ref().map(text).transpose()?,
+        "group_sizes": args.groups.group_sizes, "custom_splits": args.groups.no_custom.then_some(false),
+        "n_thresholds": args.n_thresholds, "data_dir": args.groups.data_dir.as_ref().map(text).transpose()?,
+        "max_rows": args.groups.max_rows, "llm.base_url": args.base_url, "llm.model": args.model, "llm.workers": args.workers,
         "model_dir": args.model_dir.as_ref().map(text).transpose()?,
     });
-    let source = args.source.clone().or(args.data_dir.clone()).context("name a study file or a data folder")?;
+    let source = args.source.clone().or(args.groups.data_dir.clone()).context("name a study file or a data folder")?;
     let (device, out) = (args.device.unwrap_or_default().into(), out.map(|folder| folder.path.clone()));
     Ok(Request { source, study_file: None, overrides, device, out })
 }
@@ -42,15 +43,20 @@ pub fn finish(session: Session, id: StudyId, folder: &ResultFolder) -> Result<()
 
 pub fn run(RunArgs { study, out, local }: RunArgs, site: &Site) -> Result<()> {
     let folder = ResultFolder::claim(out)?;
-    let session =
+    let mut session =
         Session::open(site, Role::Host { workers: local.local_workers, device: study.device.unwrap_or_default() })?;
     let id = session.submit(&study.study, request(&study, Some(&folder))?)?;
     finish(session, id, &folder)
 }
 
+pub fn llm(LlmArgs { modes, run: mut args }: LlmArgs, site: &Site) -> Result<()> {
+    args.study.methods.get_or_insert_with(|| modes.iter().map(|mode| format!("llm-{mode}")).collect());
+    run(args, site)
+}
+
 pub fn submit(SubmitArgs { study, wait, out }: SubmitArgs, site: &Site) -> Result<()> {
     let folder = wait.then(|| ResultFolder::claim(out)).transpose()?;
-    let session = Session::open(site, Role::Guest)?;
+    let mut session = Session::open(site, Role::Guest)?;
     let id = session.submit(&study.study, request(&study, folder.as_ref())?)?;
     session.store.enqueue(id)?;
     let Some(folder) = folder else {
@@ -87,7 +93,7 @@ pub fn embed(args: EmbedArgs, site: &Site) -> Result<()> {
     let overrides = json!({ "column": args.column, "model": model(&args.model), "encoding": args.encoding });
     let request =
         Request { source: args.table, study_file: None, overrides, device: args.device.into(), out: Some(out.clone()) };
-    let session = Session::open(site, Role::Host { workers: args.local.local_workers, device: args.device })?;
+    let mut session = Session::open(site, Role::Host { workers: args.local.local_workers, device: args.device })?;
     let id = session.submit("embed", request)?;
     let (merged, _) = session.complete(id, |store, merged| {
         merged.files.values().try_for_each(|vectors| output::write_file(store, *vectors, &out))

@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::Result;
-use twinset_studies::{STUDIES, cpu_name, gpu_name};
+use twinset_studies::{STUDIES, cpu_name, gpu_name, release_gpu};
 use twinset_worker::{Config, DRAIN_LIMIT, ORPHAN_LIMIT};
 
 use super::coordinator::host_name;
@@ -53,6 +53,7 @@ pub fn work(args: WorkerArgs, site: &Site) -> Result<()> {
             processes: processes.get(),
             slots,
             device: args.device,
+            serves_llm: args.llm || args.device == Device::Cuda,
             checkpoint_seconds,
             grace,
             replace_all: false,
@@ -65,6 +66,8 @@ pub fn work(args: WorkerArgs, site: &Site) -> Result<()> {
         slots,
         cpu: cpu_name(),
         gpu: (args.device == Device::Cuda).then(gpu_name).transpose()?,
+        release_gpu,
+        serves_llm: args.llm || (args.device == Device::Cuda && !args.attached),
         slurm_job: env::var("SLURM_JOB_ID").ok(),
         checkpoint_every: Duration::from_secs(args.checkpoint_seconds),
     };

@@ -11,8 +11,8 @@ use twinset_toolkit::{neighbours, npy::Matrix};
 
 pub fn backend(context: &dyn TaskContext) -> Result<Backend, Failure> {
     match context.task().needs {
-        Resource::Cpu => Ok(Backend::Fused),
         Resource::Gpu => Backend::gpu().map_err(|error| Failure::Transient(error.to_string())),
+        Resource::Cpu | Resource::Llm | Resource::Endpoint => Ok(Backend::Fused),
     }
 }
 

@@ -7,7 +7,8 @@ mod group_validity;
 mod sweep;
 
 pub use embedding::folder_or_hub_name;
+pub use group_validity::Evaluation;
 use twinset_common::Studies;
-pub use twinset_models::{cpu_name, gpu_name};
+pub use twinset_models::{cpu_name, gpu_name, release_gpu};
 
 pub const STUDIES: Studies = Studies(&[&group_validity::GroupValidity, &embed::Embed]);

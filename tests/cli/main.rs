@@ -16,3 +16,7 @@ mod slurm;
 mod stores;
 mod sweeps;
 mod upkeep;
+mod cross_encoder;
+mod llm;
+mod own_server;
+mod scripted_server;

@@ -39,8 +39,8 @@ pub const S3_PASSWORD: &str = "only-for-tests";
 
 pub struct Rig {
     folder: tempfile::TempDir,
-    /// A free loopback port, where a test may start an S3 server.
-    pub s3_address: SocketAddr,
+    /// A free loopback port, where a test may start a server.
+    pub free_address: SocketAddr,
     /// For commands without `--store`.
     pub store: Option<String>,
     user: Option<u32>,
@@ -55,7 +55,7 @@ impl Rig {
         let folder = tempfile::Builder::new().prefix("twinset tëst ").tempdir().unwrap();
         let rig = Self {
             folder,
-            s3_address: TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap(),
+            free_address: TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap(),
             store: None,
             user: None,
         };
@@ -136,6 +136,7 @@ impl Rig {
             .env_remove("TWINSET_STORE")
             .env_remove("TWINSET_LOG")
             .envs(self.store.iter().map(|store| ("TWINSET_STORE", store)));
+        command.env_remove("OPENAI_API_KEY").env_remove("TWINSET_LLM_API_KEY").env("NO_PROXY", "127.0.0.1");
         command.env("TWINSET_LISTEN", "127.0.0.1").env("TWINSET_NODE_CACHE", self.path("node-cache"));
         if let Some(user) = self.user {
             command.uid(user).gid(user).env("HOME", self.path(""));
@@ -147,7 +148,7 @@ impl Rig {
             ("AWS_ALLOW_HTTP", "true"),
         ]);
         command
-            .env("AWS_ENDPOINT", format!("http://{}", self.s3_address))
+            .env("AWS_ENDPOINT", format!("http://{}", self.free_address))
             .env_remove("AWS_ENDPOINT_URL")
             .env_remove("AWS_ENDPOINT_URL_S3");
         command.env("HF_HUB_OFFLINE", "1").env("HF_HUB_CACHE", self.path("hub")).stdin(Stdio::null());

@@ -73,7 +73,7 @@ impl TestStore {
             }
             Kind::Minio => {
                 let server =
-                    AmazonS3Builder::new().with_endpoint(format!("http://{}", rig.s3_address)).with_allow_http(true);
+                    AmazonS3Builder::new().with_endpoint(format!("http://{}", rig.free_address)).with_allow_http(true);
                 let bucket =
                     server.with_access_key_id(S3_USER).with_secret_access_key(S3_PASSWORD).with_bucket_name("bucket");
                 Box::new(PrefixStore::new(bucket.build().unwrap(), "some/prefix"))
@@ -101,13 +101,13 @@ impl TestStore {
 fn start_minio(rig: &Rig) -> Process {
     let mut command = Command::new(std::env::var("MINIO").unwrap_or("minio".into()));
     command
-        .args(["server", "--address", &rig.s3_address.to_string(), "--certs-dir"])
+        .args(["server", "--address", &rig.free_address.to_string(), "--certs-dir"])
         .arg(rig.path("certs"))
         .arg(rig.path("disk"));
     command.envs([("MINIO_ROOT_USER", S3_USER), ("MINIO_ROOT_PASSWORD", S3_PASSWORD)]);
     command.envs(["MINIO_UPDATE", "MINIO_BROWSER", "MINIO_CALLHOME_ENABLE"].map(|name| (name, "off")));
     let server = Process(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().expect("MinIO is not installed"));
-    wait_until("MinIO listens", || TcpStream::connect(rig.s3_address).is_ok());
+    wait_until("MinIO listens", || TcpStream::connect(rig.free_address).is_ok());
     wait_until("MinIO answers", || {
         fail(&mut rig.command("status --store s3://bucket/none")).contains("there is no store")
     });

@@ -20,6 +20,9 @@ pub use table::Table;
 pub enum Error {
     #[error("{}: {cause}", path.display())]
     File { path: PathBuf, cause: String },
+    /// The place names the file.
+    #[error("{place}: {cause}")]
+    Row { place: String, cause: String },
     #[error("in a flag: {0}")]
     Flag(String),
     #[error("cannot write {what}: {cause}")]
@@ -38,6 +41,14 @@ impl Error {
 }
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A text file in UTF-8 or, with a byte-order mark, in UTF-16.
+pub fn read_text(path: &Path) -> Result<String> {
+    match encoding_rs::UTF_8.decode(&std::fs::read(path).map_err(|error| Error::file(path, error))?) {
+        (text, _, false) => Ok(text.into()),
+        _ => Err(Error::file(path, "it is not UTF-8")),
+    }
+}
 
 /// "; did you mean …?" if one of the names is close to `wrong`, else nothing.
 pub fn suggestion<'a>(wrong: &str, names: impl IntoIterator<Item = &'a str>) -> String {

@@ -6,7 +6,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 use toml::de::{DeTable, Deserializer, ValueDeserializer};
 
-use crate::{Error, Result, suggestion};
+use crate::{Error, Result, read_text, suggestion};
 
 /// Tables that any study file may have, and that are not the study's own settings.
 const COMMON_TABLES: [&str; 2] = ["slurm", "sweep"];
@@ -34,13 +34,7 @@ impl Source {
             return Err(Error::file(study, "a study is a .toml file or a data folder"));
         };
         let text = match (text, &file) {
-            (None, Some(file)) => {
-                let bytes = std::fs::read(file).map_err(|error| Error::file(file, error))?;
-                match encoding_rs::UTF_8.decode(&bytes) {
-                    (text, _, false) => text.into(),
-                    _ => return Err(Error::file(file, "it is not UTF-8")),
-                }
-            }
+            (None, Some(file)) => read_text(file)?,
             (text, _) => text.unwrap_or_default().into(),
         };
         Ok(Self { path: file.unwrap_or(given), text, folder })

@@ -105,6 +105,10 @@ impl Table {
         self.blank
     }
 
+    pub fn fault(&self, row: usize, cause: impl ToString) -> Error {
+        Error::Row { place: self.place(row), cause: cause.to_string() }
+    }
+
     pub fn rows(&self) -> usize {
         self.filled.len()
     }

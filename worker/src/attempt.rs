@@ -12,10 +12,17 @@ use std::{
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use twinset_common::{Digest, Failure, Job, Manifest, Resource, Shared, Store, Studies, Task, TaskContext};
+use tokio::runtime::Handle;
+use twinset_common::{
+    Digest, Failure, Job, Manifest, OnReply, Resource, Shared, Store, Studies, Task, TaskContext, llm::Call,
+};
 use uuid::Uuid;
 
-use crate::{Config, cache::Cache};
+use crate::{
+    Config,
+    cache::Cache,
+    llm::{Asker, Change, Desk},
+};
 
 /// How long an attempt holds on to its work while the store is away. The task is then retried free.
 const STORE_PATIENCE: Duration = Duration::from_secs(60 * 60);
@@ -26,6 +33,8 @@ pub struct Workshop {
     pub studies: Studies,
     pub config: Config,
     pub cache: Cache,
+    pub desk: Desk,
+    pub runtime: Handle,
 }
 
 /// What passes between a task's thread and the link, with no lock that could delay a heartbeat.
@@ -103,9 +112,17 @@ impl Attempt {
             return Ok(manifest);
         }
         tracing::info!("started");
+        let _gpu = (self.task.needs == Resource::Gpu)
+            .then(|| self.with_change(|change| self.workshop.desk.occupy(None, change)))
+            .transpose()?;
         let start = Instant::now();
         let summary = studies.named(&self.task.hints.study)?.run(self)?;
-        let device = config.gpu.as_ref().filter(|_| self.task.needs == Resource::Gpu).unwrap_or(&config.cpu).clone();
+        let device = config
+            .gpu
+            .as_ref()
+            .filter(|_| matches!(self.task.needs, Resource::Gpu | Resource::Llm))
+            .unwrap_or(&config.cpu)
+            .clone();
         let seconds = start.elapsed().as_millis() as f64 / 1e3;
         let (names, contents): (Vec<_>, Vec<_>) = std::mem::take(&mut *self.outputs.lock()).into_iter().unzip();
         let mut manifest = Manifest { outputs: BTreeMap::new(), summary, device, seconds };
@@ -119,6 +136,14 @@ impl Attempt {
             self.workshop.store.clear_checkpoints(self.job.key).ok();
         }
         Ok(winner)
+    }
+
+    fn with_change<T>(&self, act: impl FnOnce(Change) -> T) -> T {
+        let unload_candle = || {
+            self.workshop.cache.clear();
+            (self.workshop.config.release_gpu)();
+        };
+        act(Change { runtime: &self.workshop.runtime, unload_candle: &unload_candle, progress: &|| self.progress(0.0) })
     }
 
     fn tick(&self) {
@@ -172,6 +197,26 @@ impl TaskContext for Attempt {
             tracing::info!("going on from a checkpoint");
         }
         Ok(found)
+    }
+
+    fn ask(&self, calls: Vec<Call>, on_reply: OnReply) -> Result<(), Failure> {
+        let hints =
+            self.task.hints.llm.as_deref().ok_or_else(|| Failure::permanent("the task names no language model"))?;
+        let mut _gpu = None;
+        let mut connect = || {
+            let client;
+            (client, _gpu) = self.with_change(|change| self.workshop.desk.client(&hints.service, change))?;
+            Ok(client)
+        };
+        let asker = Asker {
+            hints,
+            store: &self.store,
+            runtime: &self.workshop.runtime,
+            connect: &mut connect,
+            progress: &|fraction| self.progress(fraction),
+            shelved: &|| _ = self.signals.checkpoints.fetch_add(1, Relaxed),
+        };
+        asker.ask(calls, on_reply)
     }
 
     fn shared(&self, key: Digest, load: &dyn Fn() -> Result<Shared, Failure>) -> Result<Shared, Failure> {

@@ -15,6 +15,10 @@ type Cell = Arc<Mutex<Option<Shared>>>;
 pub struct Cache(Mutex<VecDeque<(Digest, Cell)>>);
 
 impl Cache {
+    pub fn clear(&self) {
+        self.0.lock().clear();
+    }
+
     /// Tasks that ask for one key at once wait for a single load.
     pub fn get_or_load(&self, key: Digest, load: &dyn Fn() -> Result<Shared, Failure>) -> Result<Shared, Failure> {
         let cell = {

@@ -3,6 +3,7 @@
 mod attempt;
 mod cache;
 mod link;
+mod llm;
 mod slots;
 
 use std::time::{Duration, Instant};
@@ -24,6 +25,10 @@ pub struct Config {
     pub cpu: String,
     /// The GPU's, if this worker has one.
     pub gpu: Option<String>,
+    /// Hands back the GPU memory that Candle has kept.
+    pub release_gpu: fn(),
+    /// Whether it may start a language model's server.
+    pub serves_llm: bool,
     /// The Slurm job that it runs in, if any.
     pub slurm_job: Option<String>,
     /// The longest that a task should go without a checkpoint.
@@ -38,6 +43,9 @@ pub enum Error {
     Refused(String),
     #[error("task `{0}` does not stop, and only ending this worker frees its slot")]
     Stuck(String),
+    /// Another worker in its place would fare no better.
+    #[error("{0}")]
+    Unfit(String),
 }
 
 /// Works until `stop` resolves, then lets its tasks checkpoint and hands them back.
@@ -50,6 +58,7 @@ pub async fn work(store: Store, studies: Studies, config: Config, stop: impl Fut
     };
     slots.stop_all();
     tokio::time::timeout(DRAIN_LIMIT, link::drain(link, &mut slots)).await.ok();
+    slots.desk().close().await;
     result
 }
 

@@ -8,7 +8,7 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Status, Streaming};
 use twinset_common::{Failure, Job, Store, StoreError, TaskKey};
 use twinset_proto::{
-    Committed, Draining, Failed, FromWorker, Heartbeat, Hello, JobId, LeaseProgress, ToWorker, failed::Kind,
+    Appetite, Committed, Draining, Failed, FromWorker, Heartbeat, Hello, JobId, LeaseProgress, ToWorker, failed::Kind,
     from_worker::Message, to_worker,
 };
 
@@ -18,6 +18,8 @@ use crate::{
 };
 
 const HEARTBEAT: Duration = Duration::from_millis(500);
+/// A server's limit can grow fourfold within one call's time, and the leases must keep up.
+const APPETITE_EVERY: Duration = Duration::from_millis(20);
 
 pub struct Link {
     outbox: UnboundedSender<FromWorker>,
@@ -42,6 +44,7 @@ impl Link {
             has_gpu: config.gpu.is_some(),
             running: slots.running().map(|(job, ..)| id(job)).collect(),
             slurm_job: config.slurm_job.clone(),
+            serves_llm: config.serves_llm,
         };
         let (outbox, messages) = mpsc::unbounded_channel();
         outbox.send(FromWorker { message: Some(Message::Hello(hello)) }).map_err(unavailable)?;
@@ -54,6 +57,7 @@ impl Link {
     pub async fn serve(&mut self, slots: &mut Slots) -> Result<(), Error> {
         let mut heartbeats = tokio::time::interval(HEARTBEAT);
         heartbeats.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        let (mut appetite, mut next_look) = (1, tokio::time::Instant::now());
         loop {
             tokio::select! {
                 message = self.inbox.message() => {
@@ -61,9 +65,18 @@ impl Link {
                         return Ok(());
                     }
                 }
-                Some(ended) = slots.next_ended() => self.report(ended),
+                Some(ended) = slots.next_ended() => {
+                    self.report(ended);
+                    slots.check_fit()?;
+                }
+                () = tokio::time::sleep_until(next_look), if slots.makes_calls() => {
+                    if std::mem::replace(&mut appetite, slots.appetite()) != appetite {
+                        self.send(Message::Appetite(Appetite { tasks: appetite }));
+                    }
+                    next_look = tokio::time::Instant::now() + APPETITE_EVERY;
+                }
                 _ = heartbeats.tick() => {
-                    slots.check_none_stuck()?;
+                    slots.check_fit()?;
                     let leases = slots.running().map(|(job, label, signals)| {
                         let (ticks, fraction, checkpoints) = signals.progress();
                         LeaseProgress { job: Some(id(job)), ticks, fraction, checkpoints, label: label.into() }

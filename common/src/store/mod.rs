@@ -11,6 +11,7 @@ mod file_hashes;
 mod garbage;
 mod node_cache;
 mod notes;
+mod replies;
 mod requests;
 mod slurm;
 mod submissions;
@@ -25,6 +26,7 @@ use tokio::runtime::Handle;
 pub use epochs::{Endpoint, Pulse};
 pub use garbage::{Collected, Pins, Tally};
 pub use node_cache::NodeCache;
+pub use replies::Shelf;
 pub use submissions::{CANCELLED, Outcome, Submission, Submitted};
 
 use crate::Digest;

@@ -49,7 +49,10 @@ impl Overview {
                     tasks(labels(vec![("stage", stage.name.clone()), ("state", state.into())]), count.into());
                 }
             }
-            queued(labels(Vec::new()), self.backlog.get(id).map_or(0, |backlog| backlog.cpu + backlog.gpu) as u64);
+            queued(
+                labels(Vec::new()),
+                self.backlog.get(id).map_or(0, |backlog| backlog.cpu + backlog.gpu + backlog.llm) as u64,
+            );
             study.seconds_left.map(|seconds| left(labels(Vec::new()), seconds));
         }
         let mut text = String::new();

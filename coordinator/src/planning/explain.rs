@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use serde::Deserialize;
 use serde_json::Value;
-use twinset_common::{Artifact, Planned, Store, StoreError, Study, StudyId, Task};
+use twinset_common::{Artifact, Failure, Planned, Store, Study, StudyId, Task};
 use twinset_proto::Stage;
 
 use super::{ledger::Ledger, progress::Progress};
@@ -13,12 +13,14 @@ const MOST_CHANGES: usize = 4;
 
 pub struct Explanation {
     pub stages: Vec<Stage>,
+    /// What the study says that its tasks will cost.
+    pub estimates: Vec<String>,
     pub compared_with: Option<StudyId>,
     /// Each reason, with the labels of the tasks that could start now and have it.
     pub reasons: Vec<(String, Vec<String>)>,
 }
 
-pub fn explain(store: &Store, study: &dyn Study, brief: &Value) -> Result<Explanation, StoreError> {
+pub fn explain(store: &Store, study: &dyn Study, brief: &Value) -> Result<Explanation, Failure> {
     let mut ledger = Ledger::new(store.clone());
     let mut pass = ledger.plan(study, brief, &HashMap::new())?;
     let submissions = store.submissions()?.into_iter().rev();
@@ -49,7 +51,8 @@ pub fn explain(store: &Store, study: &dyn Study, brief: &Value) -> Result<Explan
             None => reasons.push((reason, vec![task.hints.label.clone()])),
         }
     }
-    Ok(Explanation { stages: Progress::of(&mut pass, &HashSet::new()).stages, compared_with, reasons })
+    let estimates = study.estimate(brief, &pass.tasks, store)?;
+    Ok(Explanation { stages: Progress::of(&mut pass, &HashSet::new()).stages, estimates, compared_with, reasons })
 }
 
 fn differences(before: &Task, now: &Task) -> String {

@@ -1,6 +1,9 @@
 //! A pass of planning, and the outcome that it amounts to in the end.
 
-use std::{collections::HashSet, time::Duration};
+use std::{
+    collections::{BTreeMap, HashSet},
+    time::Duration,
+};
 
 use serde_json::{Value, json};
 use twinset_common::{Blocked, Merged, Outcome, Planned, Scoreboard, TaskKey};
@@ -20,12 +23,21 @@ impl Pass {
         self.tasks.iter().filter(|planned| matches!(planned.known, Err(Blocked::Waiting)))
     }
 
+    /// A line for each cause, since hundreds of tasks may fail of one.
     pub fn failures(&self) -> Vec<String> {
-        let failed = |planned: &Planned| match &planned.known {
-            Err(Blocked::Failed(cause)) => Some(format!("{}: {cause}", planned.task.hints.label)),
-            _ => None,
+        let mut causes = BTreeMap::new();
+        for (at, planned) in self.tasks.iter().enumerate() {
+            if let Err(Blocked::Failed(cause)) = &planned.known {
+                causes.entry(cause).or_insert((at, 0)).1 += 1;
+            }
+        }
+        let mut causes = Vec::from_iter(causes);
+        causes.sort_by_key(|(_, (first, _))| *first);
+        let line = |(cause, (first, count)): (&String, (usize, usize))| {
+            let others = if count > 1 { format!(" (and {} more)", count - 1) } else { String::new() };
+            format!("{}{others}: {cause}", self.tasks[first].task.hints.label)
         };
-        self.tasks.iter().filter_map(failed).collect()
+        causes.into_iter().map(line).collect()
     }
 
     /// For a pass with no task left to wait for. `computed` holds those that this submission did wait for.

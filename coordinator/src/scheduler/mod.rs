@@ -27,6 +27,9 @@ pub const DEATH_LIMIT: u32 = 5;
 pub const STREAK_LIMIT: usize = 3;
 pub const SET_ASIDE: Duration = Duration::from_secs(60);
 
+/// How long a GPU may keep to Candle, or to one server, while work of the other kind has no GPU.
+pub const GPU_TURN: Duration = Duration::from_secs(30 * 60);
+
 /// One connection of a worker. A worker that reconnects gets a new id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct WorkerId(pub u64);
@@ -51,6 +54,23 @@ pub struct Progress {
 pub struct Backlog {
     pub cpu: usize,
     pub gpu: usize,
+    pub llm: usize,
+}
+
+impl std::ops::Add for Backlog {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self { cpu: self.cpu + other.cpu, gpu: self.gpu + other.gpu, llm: self.llm + other.llm }
+    }
+}
+
+/// What a worker has to offer.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Means {
+    pub slots: usize,
+    pub has_gpu: bool,
+    pub serves_llm: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -62,13 +82,17 @@ pub enum Event {
     },
     Joined {
         worker: WorkerId,
-        slots: usize,
-        has_gpu: bool,
+        means: Means,
         running: Vec<Job>,
     },
     Heartbeat {
         worker: WorkerId,
         leases: Vec<(Job, Progress)>,
+    },
+    /// How many tasks that make calls it wants to hold.
+    Appetite {
+        worker: WorkerId,
+        tasks: usize,
     },
     Committed {
         worker: WorkerId,
@@ -126,7 +150,8 @@ impl Scheduler {
         self.now = now;
         match event {
             Event::Wanted { study, tasks } => self.on_wanted(study, tasks),
-            Event::Joined { worker, slots, has_gpu, running } => self.on_joined(worker, slots, has_gpu, running),
+            Event::Joined { worker, means, running } => self.on_joined(worker, means, running),
+            Event::Appetite { worker, tasks } => self.on_appetite(worker, tasks),
             Event::Heartbeat { worker, leases } => self.on_heartbeat(worker, leases),
             Event::Committed { worker, job } => self.on_committed(worker, job),
             Event::Failed { worker, job, failure } => self.on_failed(worker, job, failure),
@@ -139,7 +164,17 @@ impl Scheduler {
     }
 
     pub fn backlog(&self) -> BTreeMap<StudyId, Backlog> {
-        let count = |queue: &queue::Queue| Backlog { cpu: queue.len(Resource::Cpu), gpu: queue.len(Resource::Gpu) };
-        self.studies.iter().map(|(id, share)| (*id, count(&share.queue))).collect()
+        let is_served = |line: queue::Line| {
+            self.workers.values().flat_map(|worker| worker.running.values()).any(|lease| lease.line == line)
+        };
+        let backlog = |(line, count): (queue::Line, usize)| match line.needs {
+            Resource::Cpu => Backlog { cpu: count, ..Backlog::default() },
+            Resource::Gpu => Backlog { gpu: count, ..Backlog::default() },
+            Resource::Llm => Backlog { llm: count, ..Backlog::default() },
+            // An endpoint takes one worker, however many tasks wait for it.
+            Resource::Endpoint => Backlog { cpu: usize::from(!is_served(line)), ..Backlog::default() },
+        };
+        let sum = |queue: &queue::Queue| queue.lines().map(backlog).fold(Backlog::default(), |a, b| a + b);
+        self.studies.iter().map(|(id, share)| (*id, sum(&share.queue))).collect()
     }
 }

@@ -5,8 +5,9 @@ use std::{collections::BTreeSet, time::Duration};
 use twinset_common::{Failure, Job, StudyId};
 
 use super::{
-    DEATH_LIMIT, Effect, FAILURE_LIMIT, Progress, Runnable, SET_ASIDE, SILENCE_LIMIT, STALL_LIMIT, STREAK_LIMIT,
+    DEATH_LIMIT, Effect, FAILURE_LIMIT, Means, Progress, Runnable, SET_ASIDE, SILENCE_LIMIT, STALL_LIMIT, STREAK_LIMIT,
     Scheduler, WorkerId,
+    queue::Line,
     state::{Entry, Lease, State, Worker},
 };
 
@@ -31,14 +32,15 @@ impl Scheduler {
     fn admit(&mut self, study: StudyId, Runnable { job, task, failures }: Runnable) {
         let entry = self.jobs.entry(job).or_insert_with(|| {
             // A worker may have brought this job along from the coordinator before.
-            let holds = |worker: &Worker| worker.running.get(&job).is_some_and(|lease| !lease.revoked);
-            let state = self
-                .workers
-                .iter()
-                .find(|(_, worker)| holds(worker))
-                .map_or(State::Queued, |(id, _)| State::Leased(*id));
+            let (line, mut state) = (Line::of(&task), State::Queued);
+            for (id, worker) in &mut self.workers {
+                worker.place(job, line, self.now);
+                if state == State::Queued && worker.running.get(&job).is_some_and(|lease| !lease.revoked) {
+                    state = State::Leased(*id);
+                }
+            }
             self.arrivals += 1;
-            Entry { task, state, arrival: self.arrivals, studies: BTreeSet::new(), failures, deaths: 0 }
+            Entry { task, line, state, arrival: self.arrivals, studies: BTreeSet::new(), failures, deaths: 0 }
         });
         if entry.studies.insert(study) {
             self.studies.entry(study).or_default().enter(job, entry);
@@ -69,9 +71,13 @@ impl Scheduler {
         }
     }
 
-    pub(super) fn on_joined(&mut self, id: WorkerId, slots: usize, has_gpu: bool, running: Vec<Job>) {
+    pub(super) fn on_joined(&mut self, id: WorkerId, means: Means, running: Vec<Job>) {
         let leases = running.iter().map(|job| (*job, Lease::new(self.now))).collect();
-        self.workers.insert(id, Worker { slots, has_gpu, running: leases, heard: self.now, ..Worker::default() });
+        let mut worker = Worker { means, running: leases, heard: self.now, ..Worker::default() };
+        for (job, entry) in running.iter().filter_map(|job| self.jobs.get_key_value(job)) {
+            worker.place(*job, entry.line, self.now);
+        }
+        self.workers.insert(id, worker);
         for job in running {
             // If another worker has it by now, both go on and the first commit wins.
             if matches!(self.state(job), Some(State::Queued | State::Paused { .. })) {
@@ -153,6 +159,12 @@ impl Scheduler {
         self.effects.push(Effect::GiveUp { job, cause });
     }
 
+    pub(super) fn on_appetite(&mut self, id: WorkerId, tasks: usize) {
+        if let Some(worker) = self.workers.get_mut(&id) {
+            worker.appetite = tasks;
+        }
+    }
+
     pub(super) fn on_draining(&mut self, id: WorkerId) {
         if let Some(worker) = self.workers.get_mut(&id) {
             worker.draining = true;
@@ -165,8 +177,8 @@ impl Scheduler {
             let Some(entry) = self.jobs.get_mut(&job).filter(|entry| entry.state == State::Leased(id)) else {
                 continue;
             };
-            // A worker that said it was leaving was not killed by its tasks.
-            entry.deaths += u32::from(!worker.draining);
+            // A worker that said it was leaving was not killed by its tasks, and none is by one that only waits.
+            entry.deaths += u32::from(!worker.draining && !entry.line.needs.makes_calls());
             if lease.alone && entry.deaths >= DEATH_LIMIT {
                 self.give_up(
                     job,

@@ -6,9 +6,12 @@ use std::{
     time::Duration,
 };
 
-use twinset_common::{Digest, Job, StudyId, Task, TaskKey};
+use twinset_common::{Digest, Job, Resource, StudyId, Task, TaskKey};
 
-use super::{Effect, Progress, WorkerId, queue::Queue};
+use super::{
+    Effect, Means, Progress, WorkerId,
+    queue::{Line, Queue},
+};
 
 #[derive(Default)]
 pub struct Scheduler {
@@ -34,6 +37,7 @@ pub(super) enum State {
 
 pub(super) struct Entry {
     pub task: Arc<Task>,
+    pub line: Line,
     pub state: State,
     pub arrival: u64,
     pub studies: BTreeSet<StudyId>,
@@ -52,8 +56,8 @@ pub(super) struct Share {
 
 #[derive(Default)]
 pub(super) struct Worker {
-    pub slots: usize,
-    pub has_gpu: bool,
+    pub means: Means,
+    pub appetite: usize,
     /// Whatever fills a slot, revoked leases included until the worker hands them back.
     pub running: BTreeMap<Job, Lease>,
     pub heard: Duration,
@@ -62,10 +66,15 @@ pub(super) struct Worker {
     /// The tasks that it has failed since it last committed one.
     pub streak: BTreeSet<TaskKey>,
     pub affinity: Option<Digest>,
+    /// What its GPU did last, and since when it has had that tenant: Candle, or that line's server.
+    pub gpu_line: Option<Line>,
+    pub gpu_since: Duration,
 }
 
 #[derive(Default)]
 pub(super) struct Lease {
+    /// That of a plain task until the job is known.
+    pub line: Line,
     pub progress: Progress,
     pub moved: Duration,
     pub alone: bool,
@@ -75,6 +84,36 @@ pub(super) struct Lease {
 impl Lease {
     pub fn new(now: Duration) -> Self {
         Self { moved: now, ..Self::default() }
+    }
+}
+
+impl Worker {
+    pub fn can_run(&self, line: Line) -> bool {
+        match line.needs {
+            Resource::Cpu | Resource::Endpoint => true,
+            Resource::Gpu => self.means.has_gpu,
+            Resource::Llm => self.means.serves_llm,
+        }
+    }
+
+    pub fn has_room_for(&self, line: Line) -> bool {
+        let calls = line.needs.makes_calls();
+        let alike = self.running.values().filter(|lease| lease.line.needs.makes_calls() == calls).count();
+        self.can_run(line) && alike < if calls { self.appetite.max(1) } else { self.means.slots }
+    }
+
+    pub fn has_tenant(&self, line: Line) -> bool {
+        self.gpu_line.is_some_and(|own| own.service == line.service)
+    }
+
+    /// Notes what kind of job one of its leases is.
+    pub fn place(&mut self, job: Job, line: Line, now: Duration) {
+        let Some(lease) = self.running.get_mut(&job) else { return };
+        lease.line = line;
+        if line.uses_gpu() {
+            self.gpu_since = if self.has_tenant(line) { self.gpu_since } else { now };
+            self.gpu_line = Some(line);
+        }
     }
 }
 

@@ -20,6 +20,8 @@ pub struct Limits {
     /// Of one job.
     pub slots: usize,
     pub gpus: usize,
+    /// Whether its workers can run Candle on them, and not only a language model's server.
+    pub cuda: bool,
     pub idle_seconds: u64,
 }
 
@@ -77,7 +79,7 @@ impl Allocator {
     ) -> Decision {
         let live: Vec<_> = jobs.iter().filter(|(job, _)| !job.has_ended()).collect();
         self.note_ends(now, jobs, log);
-        let for_gpus = if limits.gpus > 0 { backlog.gpu } else { 0 };
+        let for_gpus = backlog.llm + if limits.cuda { backlog.gpu } else { 0 };
         // Several trainings can share a GPU, but each is faster with one of its own.
         let wanted = (backlog.cpu + for_gpus).div_ceil(limits.slots).max(for_gpus.div_ceil(limits.gpus.max(1)));
         let (mut decision, mut coming) = (Decision::default(), 0);

@@ -107,7 +107,7 @@ impl Foreman {
             pools.entry(&order.pool).or_insert((order, Vec::new()));
         }
         // A study that came by `submit` has no order, and borrows the best equipped.
-        let borrowed = orders.iter().max_by_key(|(_, order)| (order.limits.gpus, !order.closed));
+        let borrowed = orders.iter().max_by_key(|(_, order)| (order.limits.cuda, order.limits.gpus, !order.closed));
         for study in overview.studies.keys() {
             if let Some((_, order)) = orders.iter().find(|(id, _)| id == study).or(borrowed) {
                 let (latest, studies) = pools.entry(&order.pool).or_insert((order, Vec::new()));
@@ -146,7 +146,7 @@ impl Foreman {
             self.note_progress()?;
         }
         let backlogs = studies.iter().filter_map(|id| overview.backlog.get(id));
-        let backlog = backlogs.fold(Backlog::default(), |a, b| Backlog { cpu: a.cpu + b.cpu, gpu: a.gpu + b.gpu });
+        let backlog = backlogs.fold(Backlog::default(), |a, b| a + *b);
         let log = |id: &str| order.chain.log(&SlurmJob { id: id.into(), ..SlurmJob::default() }).display().to_string();
         let allocator = self.allocators.entry(order.pool.clone()).or_default();
         let mut decision = allocator.decide(now, order.limits, backlog, &jobs, log);
@@ -176,7 +176,7 @@ impl Foreman {
 
     /// Whether a study without an order can still get on with the workers that this chain may ask for.
     pub fn has_lodgers(coordinator: &Coordinator, orders: &[(StudyId, Order)]) -> bool {
-        let (overview, has_gpus) = (coordinator.board.lock(), orders.iter().any(|(_, order)| order.limits.gpus > 0));
+        let (overview, has_gpus) = (coordinator.board.lock(), orders.iter().any(|(_, order)| order.limits.cuda));
         let can_run = |id| has_gpus || overview.backlog.get(id).is_none_or(|backlog| backlog.gpu == 0);
         !orders.is_empty() && overview.studies.keys().any(can_run)
     }

@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use twinset_common::llm::apptainer_mount;
+
 use super::{
     Chain, Error, Settings,
     settings::{Word, seconds},
@@ -92,7 +94,8 @@ impl Launch<'_> {
         command.push(self.worker_binary.map_or(Ok("twinset".into()), text)?);
         let (store, processes, slots) = (text(self.store)?, gpus.max(1).to_string(), settings.cpus.to_string());
         let device = if self.cuda { "cuda" } else { "cpu" };
-        let flags = ["worker", "--store", &store, "--device", device, "--processes", &processes, "--slots", &slots];
+        let flags =
+            ["worker", "--store", &store, "--device", device, "--processes", &processes, "--slots", &slots, "--llm"];
         command.extend(flags.map(String::from));
         self.script("worker", &options, settings.time.as_ref(), &settings.options, &command)
     }
@@ -103,9 +106,7 @@ impl Launch<'_> {
         command.extend(self.cuda.then(|| "--nv".into()));
         // A store in a folder holds the chain's folder.
         let ours: PathBuf = if self.store.is_absolute() { self.store.into() } else { self.chain.folder.clone() };
-        // Unlike `--bind`, `--mount` has quoting, for paths with commas or colons.
-        let path = text(&ours)?.replace('"', "\"\"");
-        command.extend(["--mount".into(), format!("type=bind,\"source={path}\",\"destination={path}\"")]);
+        command.extend(apptainer_mount(&ours));
         command.extend(self.settings.binds.iter().flat_map(|bind| ["--bind".into(), bind.clone()]));
         command.push(text(image)?);
         Ok(command)

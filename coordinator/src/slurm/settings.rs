@@ -86,13 +86,13 @@ impl Settings {
         })
     }
 
-    /// Without `cuda`, a job's GPUs take no task.
     pub fn limits(&self, cuda: bool) -> Result<Limits, Error> {
-        let gpus = if cuda { self.gpu_count()? } else { 0 };
+        let gpus = self.gpu_count()?;
         Ok(Limits {
             max_jobs: self.max_jobs.get(),
             slots: self.cpus.get().max(gpus),
             gpus,
+            cuda,
             idle_seconds: self.idle_seconds,
         })
     }

@@ -52,9 +52,10 @@ impl Audit {
                 self.wanted.insert(*study, tasks.iter().map(|runnable| runnable.job).collect());
                 self.committed = self.committed.iter().copied().filter(|job| self.is_wanted(job)).collect();
             }
-            Event::Joined { worker, slots, has_gpu, running } => {
+            Event::Joined { worker, means, running } => {
                 let jobs = running.iter().map(|job| (*job, false)).collect();
-                self.workers.insert(*worker, Seen { slots: *slots, has_gpu: *has_gpu, draining: false, jobs });
+                self.workers
+                    .insert(*worker, Seen { slots: means.slots, has_gpu: means.has_gpu, draining: false, jobs });
             }
             Event::Committed { worker, job } | Event::Failed { worker, job, .. } => {
                 self.workers.get_mut(worker).map(|seen| seen.jobs.remove(job));
@@ -70,7 +71,7 @@ impl Audit {
                 self.workers.get_mut(worker).into_iter().for_each(|seen| seen.draining = true)
             }
             Event::Lost { worker } => self.lose(*worker),
-            Event::Heartbeat { .. } | Event::Tick => {}
+            Event::Heartbeat { .. } | Event::Appetite { .. } | Event::Tick => {}
         }
     }
 

@@ -10,7 +10,7 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde_json::json;
 use twinset_common::{Digest, Failure, Job, Resource, StudyId, Task, TaskKey};
-use twinset_coordinator::scheduler::{Effect, Event, Progress, Runnable, Scheduler, WorkerId};
+use twinset_coordinator::scheduler::{Effect, Event, Means, Progress, Runnable, Scheduler, WorkerId};
 
 use crate::audit::Audit;
 
@@ -187,7 +187,11 @@ impl World {
         if worker.link.is_none() && !worker.draining && self.rng.random_bool(0.3) {
             self.connections += 1;
             let (id, running) = (WorkerId(self.connections), worker.running.keys().copied().collect());
-            let hello = Event::Joined { worker: id, slots: worker.slots, has_gpu: at == 0, running };
+            let hello = Event::Joined {
+                worker: id,
+                means: Means { slots: worker.slots, has_gpu: at == 0, serves_llm: false },
+                running,
+            };
             worker.link = Some(Link { id, up: [hello].into(), down: VecDeque::new(), cut_until: 0 });
         }
         let (mut ended, mut dies) = (Vec::new(), false);

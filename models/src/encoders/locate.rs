@@ -53,6 +53,11 @@ pub fn open_from_hub(model: &str, commit: &str, names: &[String], download: bool
     ModelFiles::open(&paths.map_err(|cause| Error::Unavailable { model: model.into(), cause })?)
 }
 
+/// The folder of a hub model in this machine's cache, if it is there.
+pub fn cached_snapshot(model: &str) -> Option<PathBuf> {
+    Some(Hub { download: false, ..Hub::new(model).ok()? }.file("main", "config.json").ok()??.parent()?.into())
+}
+
 fn collect(
     medium: Option<Medium>,
     find: impl Fn(&str) -> Result<Option<PathBuf>, String>,

@@ -1,6 +1,9 @@
 //! Pretrained encoders of texts and images.
 
+mod bert;
+mod cross;
 mod files;
+mod fine_tune;
 mod locate;
 mod photo;
 mod pretrained;
@@ -14,8 +17,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
+pub use cross::CrossEncoder;
 pub use files::ModelFiles;
-pub use locate::{Located, Origin, locate, open_from_hub};
+pub use fine_tune::{FineTuning, LabelledPairs, Tuned};
+pub use locate::{Located, Origin, cached_snapshot, locate, open_from_hub};
 pub use photo::thumbnail;
 pub use text::TextEncoder;
 pub use vision::ImageEncoder;

@@ -12,6 +12,7 @@ use crate::{
     Error, Result,
     kernels::Activation,
     ops::{Linear, Ops},
+    training::layers::Dropout,
 };
 
 /// The part of `config.json` that all kinds share. CLIP leaves out what equals these defaults.
@@ -133,7 +134,7 @@ impl Transformer {
 
     /// `x` is `[tokens, width]`. With `first_only`, the result has only each sequence's first
     /// token, which spares most of the last layer.
-    pub fn forward(&self, mut x: Tensor, lengths: &[usize], first_only: bool) -> Result<Tensor> {
+    pub fn forward(&self, mut x: Tensor, lengths: &[usize], first_only: bool, dropout: Dropout) -> Result<Tensor> {
         for (index, [attention, feed_forward]) in self.layers.iter().enumerate() {
             let mut mixed = self.ops.attention(&self.enter(attention, &x, Activation::None)?, lengths, self.heads)?;
             if first_only && index + 1 == self.layers.len() {
@@ -142,8 +143,13 @@ impl Transformer {
                 let starts = Tensor::from_iter(starts, x.device())?;
                 (mixed, x) = (mixed.index_select(&starts, 0)?, x.index_select(&starts, 0)?);
             }
-            x = self.leave(attention, &mixed, &x)?;
-            x = self.leave(feed_forward, &self.enter(feed_forward, &x, self.activation)?, &x)?;
+            x = self.leave(attention, &mixed, &x, dropout.at(2 * index as u32))?;
+            x = self.leave(
+                feed_forward,
+                &self.enter(feed_forward, &x, self.activation)?,
+                &x,
+                dropout.at(2 * index as u32 + 1),
+            )?;
         }
         Ok(x)
     }
@@ -153,8 +159,12 @@ impl Transformer {
         Ok(half.input.apply(x, activation, None)?)
     }
 
-    fn leave(&self, half: &Half, inner: &Tensor, residual: &Tensor) -> Result<Tensor> {
-        let x = half.output.apply(inner, Activation::None, Some(residual))?;
+    fn leave(&self, half: &Half, inner: &Tensor, residual: &Tensor, dropout: Dropout) -> Result<Tensor> {
+        let x = if dropout.rate == 0.0 {
+            half.output.apply(inner, Activation::None, Some(residual))?
+        } else {
+            (self.ops.dropout(&half.output.apply(inner, Activation::None, None)?, dropout)? + residual)?
+        };
         if self.norm_first { Ok(x) } else { half.norm.apply(&x) }
     }
 }

@@ -172,7 +172,7 @@ impl ImageEncoder {
         if let Some(norm) = &self.first_norm {
             x = norm.apply(&x)?;
         }
-        x = self.last_norm.apply(&self.transformer.forward(x, &vec![tokens; count], true)?)?;
+        x = self.last_norm.apply(&self.transformer.forward(x, &vec![tokens; count], true, Default::default())?)?;
         if let Some(projection) = &self.projection {
             x = projection.apply(&x, Activation::None, None)?;
         }

@@ -7,6 +7,8 @@ use crate::{
     training::{Parameters, layers},
 };
 
+const NORM_EPSILON: f32 = 1e-5;
+
 pub struct Dense {
     backend: Backend,
     weight: Tensor,
@@ -42,7 +44,7 @@ impl Dense {
     pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
         let y = layers::linear(&self.backend, x, &self.weight, self.bias.as_ref())?;
         Ok(match &self.norm {
-            Some([gain, bias]) => layers::layer_norm(&self.backend, &y, gain, bias)?,
+            Some([gain, bias]) => layers::layer_norm(&self.backend, &y, gain, bias, NORM_EPSILON)?,
             None => y,
         })
     }

@@ -1,5 +1,7 @@
 //! Scalar functions and reductions, written without branches so that loops over them vectorise.
 
+use super::Isa;
+
 pub(super) const LANES: usize = 16;
 /// Adding this to a small float leaves its nearest integer in the low bits.
 pub(super) const ROUNDER: f32 = 12_582_912.0;
@@ -14,6 +16,39 @@ pub enum Activation {
 }
 
 impl Activation {
+    pub(crate) fn of(self, isa: Isa, x: &[f32]) -> Vec<f32> {
+        let mut y = x.to_vec();
+        isa.run(
+            #[inline(always)]
+            || self.apply(&mut y),
+        );
+        y
+    }
+
+    /// The gradient of `x`, from that of its activation.
+    pub(crate) fn backward(self, isa: Isa, x: &[f32], gradient: &[f32]) -> Vec<f32> {
+        let mut of_x = gradient.to_vec();
+        isa.run(
+            #[inline(always)]
+            || match self {
+                Self::None => {}
+                Self::Gelu => {
+                    for (of_x, x) in of_x.iter_mut().zip(x) {
+                        let (erfc, bell) = normal_tail(*x);
+                        *of_x *= (0.5 - 0.5 * erfc).copysign(*x) + (x * bell).mul_add(0.398_942_3, 0.5);
+                    }
+                }
+                Self::QuickGelu => {
+                    for (of_x, x) in of_x.iter_mut().zip(x) {
+                        let gate = 1.0 / (1.0 + exp(-1.702 * x));
+                        *of_x *= gate * (1.0 + 1.702 * x * (1.0 - gate));
+                    }
+                }
+            },
+        );
+        of_x
+    }
+
     #[inline(always)]
     pub(super) fn apply(self, values: &mut [f32]) {
         match self {
@@ -52,13 +87,17 @@ pub(super) fn exp(x: f32) -> f32 {
     power * polynomial(remainder, [1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0])
 }
 
-/// With erfc from formula 7.1.26 of Abramowitz and Stegun.
+/// `erfc(|x| / √2)`, by formula 7.1.26 of Abramowitz and Stegun, and `exp(-x² / 2)`.
+#[inline(always)]
+fn normal_tail(x: f32) -> (f32, f32) {
+    let z = x.abs() * std::f32::consts::FRAC_1_SQRT_2;
+    let (t, bell) = (1.0 / z.mul_add(0.327_591_1, 1.0), exp(-z * z));
+    (t * polynomial(t, [1.061_405_4, -1.453_152_1, 1.421_413_8, -0.284_496_72, 0.254_829_6]) * bell, bell)
+}
+
 #[inline(always)]
 fn gelu(x: f32) -> f32 {
-    let z = x.abs() * std::f32::consts::FRAC_1_SQRT_2;
-    let t = 1.0 / z.mul_add(0.327_591_1, 1.0);
-    let erfc = t * polynomial(t, [1.061_405_4, -1.453_152_1, 1.421_413_8, -0.284_496_72, 0.254_829_6]) * exp(-z * z);
-    (-0.5 * x.abs()).mul_add(erfc, larger(x, 0.0))
+    (-0.5 * x.abs()).mul_add(normal_tail(x).0, larger(x, 0.0))
 }
 
 /// One instruction, unlike `f32::max` with its care for NaN.

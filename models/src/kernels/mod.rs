@@ -4,6 +4,7 @@
 //! result depends on neither its neighbours, the number of threads, nor the instruction set.
 
 mod attention;
+mod attention_backward;
 mod isa;
 mod math;
 pub(crate) mod norm;
@@ -12,6 +13,7 @@ mod product;
 mod tile;
 
 pub(crate) use attention::attend;
+pub(crate) use attention_backward::attend_backward;
 pub use isa::Isa;
 pub use math::dot;
 pub(crate) use math::{Activation, softmax, sum};

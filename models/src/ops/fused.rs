@@ -3,7 +3,10 @@
 use candle_core::{Device, Result, Tensor};
 
 use super::{Linear, Ops, View};
-use crate::kernels::{self, Activation, Epilogue, Isa, Operand, Panels};
+use crate::{
+    kernels::{self, Activation, Epilogue, Isa, Operand, Panels},
+    training::layers::Dropout,
+};
 
 pub struct Fused;
 
@@ -35,6 +38,11 @@ impl Ops for Fused {
             (tokens, width / 3),
             &Device::Cpu,
         )
+    }
+
+    /// Inference drops nothing.
+    fn dropout(&self, x: &Tensor, _: Dropout) -> Result<Tensor> {
+        Ok(x.clone())
     }
 
     /// Enough to pay for streaming the weights, few enough for the activations to stay in cache.

@@ -1,6 +1,7 @@
 //! The few operations that a transformer is written over.
 
 mod fused;
+mod learning;
 mod plain;
 mod view;
 
@@ -11,7 +12,7 @@ use candle_core::{Result, Tensor};
 pub(crate) use plain::layer_norm;
 pub(crate) use view::View;
 
-use crate::{Backend, kernels::Activation};
+use crate::{Backend, kernels::Activation, training::layers::Dropout};
 
 /// Activations are `[tokens, width]`, with the sequences end to end.
 pub trait Ops: Send + Sync {
@@ -26,6 +27,8 @@ pub trait Ops: Send + Sync {
     /// `qkv` is `[tokens, 3 × width]`.
     fn attention(&self, qkv: &Tensor, lengths: &[usize], heads: usize) -> Result<Tensor>;
 
+    fn dropout(&self, x: &Tensor, dropout: Dropout) -> Result<Tensor>;
+
     /// How many tokens to pass through the layers together.
     fn chunk_tokens(&self) -> usize;
 }
@@ -36,6 +39,10 @@ pub trait Linear: Send + Sync {
 }
 
 impl Backend {
+    pub(crate) fn training_ops(&self) -> Arc<dyn Ops> {
+        if let Self::Fused = self { Arc::new(learning::Learning) } else { self.ops() }
+    }
+
     pub(crate) fn ops(&self) -> Arc<dyn Ops> {
         match self {
             Self::Fused => Arc::new(fused::Fused),

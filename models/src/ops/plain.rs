@@ -7,7 +7,11 @@ use candle_core::{D, DType, Device, Module, Result, Tensor};
 use candle_nn::ops;
 
 use super::{Linear, Ops};
-use crate::kernels::Activation;
+use crate::{
+    Backend,
+    kernels::Activation,
+    training::layers::{self, Dropout},
+};
 
 pub struct Plain(pub Device);
 
@@ -48,6 +52,10 @@ impl Ops for Plain {
             start += batch * length;
         }
         Tensor::cat(&mixed, 0)
+    }
+
+    fn dropout(&self, x: &Tensor, dropout: Dropout) -> Result<Tensor> {
+        layers::dropout(&Backend::Plain(self.0.clone()), x, dropout)
     }
 
     fn chunk_tokens(&self) -> usize {

@@ -12,6 +12,8 @@ pub struct Step {
     pub number: u64,
     pub rate: f64,
     pub weight_decay: f64,
+    /// What to multiply the gradient by.
+    pub factor: f32,
 }
 
 impl Step {
@@ -21,6 +23,7 @@ impl Step {
         let (keep, stride, unbias) =
             (1.0 - self.rate * self.weight_decay, self.rate / first_bias, 1.0 / second_bias.sqrt());
         if let Backend::Plain(_) = backend {
+            let gradient = &if self.factor == 1.0 { gradient.clone() } else { (gradient * f64::from(self.factor))? };
             let blend = |old: &Tensor, new: Tensor, beta: f64| (old * beta)? + (new * (1.0 - beta))?;
             *moments = [
                 blend(&moments[0], gradient.detach(), BETAS[0])?,
@@ -40,6 +43,7 @@ impl Step {
                 for (((value, first), second), gradient) in
                     values.iter_mut().zip(&mut first).zip(&mut second).zip(&*gradient)
                 {
+                    let gradient = gradient * self.factor;
                     *first += (gradient - *first) * first_share;
                     *second += (gradient * gradient - *second) * second_share;
                     *value = *value * keep - stride * *first / (second.sqrt() * unbias + EPSILON as f32);

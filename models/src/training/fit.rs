@@ -3,14 +3,18 @@
 use std::collections::{BTreeMap, HashMap};
 
 use bytes::Bytes;
-use candle_core::Tensor;
+use candle_core::{Tensor, Var};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
+use rayon::prelude::*;
 use safetensors::SafeTensors;
 use serde::{Deserialize, Serialize};
 
-use super::{Parameters, adam};
-use crate::{Error, Result};
+use super::{Gradients, Parameters, adam};
+use crate::{Backend, Error, Result};
+
+/// With more weights than this, updating them is worth all cores.
+const LARGE: usize = 4 << 20;
 
 /// What to minimise.
 pub trait Objective {
@@ -19,6 +23,15 @@ pub trait Objective {
 
     /// `noise` seeds this step's dropout.
     fn loss(&self, batch: &[u32], noise: u32) -> Result<Tensor>;
+
+    fn gradients(&self, parameters: &Parameters, batch: &[u32], noise: u32) -> Result<Gradients> {
+        Gradients::of(&self.loss(batch, noise)?, parameters)
+    }
+
+    /// How much of the learning rate applies at a step, counted from 1.
+    fn rate_share(&self, _step: u64, _steps: u64) -> f64 {
+        1.0
+    }
 
     /// `None` if there is nothing to validate on.
     fn validation_loss(&self) -> Result<Option<f32>>;
@@ -93,8 +106,10 @@ pub fn fit<S: Supervisor>(
         let batches: Vec<(Vec<u32>, u32)> =
             objective.batches(&mut rng).into_iter().map(|batch| (batch, rng.random())).collect();
         for (batch, noise) in &batches[run.position.losses.len()..] {
-            run.step(&objective.loss(batch, *noise)?, schedule)?;
-            let going_on = supervisor.progress(run.position.steps as f32 / (schedule.epochs * batches.len()) as f32);
+            let steps = (schedule.epochs * batches.len()) as u64;
+            let rate = schedule.learning_rate * objective.rate_share(run.position.steps + 1, steps);
+            run.step(objective.gradients(parameters, batch, *noise)?, rate, schedule.weight_decay)?;
+            let going_on = supervisor.progress(run.position.steps as f32 / steps as f32);
             if going_on.is_err() || supervisor.wants_checkpoint() {
                 supervisor.save_checkpoint(run.position.steps, run.checkpoint()?)?;
             }
@@ -124,25 +139,25 @@ impl<'a> Run<'a> {
             || self.position.best.zip(schedule.patience).is_some_and(|((best, _), patience)| done > best + patience)
     }
 
-    fn step(&mut self, loss: &Tensor, schedule: Schedule) -> Result<()> {
-        let value = loss.to_scalar::<f32>()?;
-        if !value.is_finite() {
+    fn step(&mut self, Gradients { loss, of_weights, factor }: Gradients, rate: f64, weight_decay: f64) -> Result<()> {
+        if !loss.is_finite() {
             return Err(Error::Diverged(self.position.curve.len() + 1));
         }
-        let gradients = loss.backward()?;
         self.position.steps += 1;
-        self.position.losses.push(value);
-        let step = adam::Step {
-            number: self.position.steps,
-            rate: schedule.learning_rate,
-            weight_decay: schedule.weight_decay,
+        self.position.losses.push(loss);
+        let (step, backend) =
+            (adam::Step { number: self.position.steps, rate, weight_decay, factor }, &self.parameters.backend);
+        let updates = self.parameters.variables().zip(self.slots.values_mut()).zip(&of_weights);
+        let update = |(((_, weight), slot), gradient): (((_, &Var), &mut Slot), &Tensor)| {
+            step.apply(backend, weight, gradient, &mut slot.moments)
         };
-        for ((name, weight), slot) in self.parameters.variables().zip(self.slots.values_mut()) {
-            // Some of Candle's operations cut the graph without a word; that must never pass as training.
-            let gradient = gradients.get(weight).ok_or_else(|| Error::unusable(name, "it gets no gradient"))?;
-            step.apply(&self.parameters.backend, weight, gradient, &mut slot.moments)?;
-        }
-        Ok(())
+        let is_large =
+            matches!(backend, Backend::Fused) && of_weights.iter().map(Tensor::elem_count).sum::<usize>() > LARGE;
+        Ok(if is_large {
+            Vec::from_iter(updates).into_par_iter().try_for_each(update)
+        } else {
+            { updates }.try_for_each(update)
+        }?)
     }
 
     fn end_epoch(&mut self, val_loss: Option<f32>, schedule: Schedule) -> Result<()> {

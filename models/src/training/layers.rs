@@ -1,5 +1,7 @@
 //! Differentiable layers: each in plain Candle, and on the kernels with its gradient worked out.
 
+use std::sync::Arc;
+
 use candle_core::{Result, Tensor};
 
 use super::attach::attach;
@@ -9,7 +11,6 @@ use crate::{
     ops::{self, View},
 };
 
-const NORM_EPSILON: f32 = 1e-5;
 /// Keeps a zero vector's length from being zero.
 const SQUARES_EPSILON: f32 = 1e-20;
 
@@ -21,6 +22,25 @@ pub struct Dropout {
 }
 
 impl Dropout {
+    /// Another mask at the same rate, for each `place` in a network.
+    pub fn at(self, place: u32) -> Self {
+        let mixed = (u64::from(self.seed) << 32 | u64::from(place)).wrapping_add(1).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+        Self { seed: ((mixed ^ (mixed >> 32)).wrapping_mul(0xD6E8_FEB8_6659_FD93) >> 32) as u32, ..self }
+    }
+
+    fn scale(self, values: &[f32]) -> Vec<f32> {
+        let mut scaled = values.to_vec();
+        Isa::current().run(
+            #[inline(always)]
+            || {
+                for (position, value) in scaled.iter_mut().enumerate() {
+                    *value *= self.factor(position);
+                }
+            },
+        );
+        scaled
+    }
+
     #[inline(always)]
     fn factor(self, position: usize) -> f32 {
         let mut bits = (position as u32).wrapping_mul(0x9E37_79B9) ^ self.seed;
@@ -49,33 +69,63 @@ pub fn linear(backend: &Backend, x: &Tensor, weight: &Tensor, bias: Option<&Tens
         let product = x.matmul(&weight.t()?)?;
         return bias.map_or(Ok(product.clone()), |bias| product.broadcast_add(bias));
     }
-    let (isa, x_is_trained, has_bias) = (Isa::current(), x.track_op(), bias.is_some());
-    let bias_values = bias.map(View::of).transpose()?;
-    let epilogue = Epilogue { bias: bias_values.as_deref(), ..Epilogue::default() };
-    let y = Operand::from_rows(isa, View::of(x)?.rows())
-        .times_then(&Panels::from_rows(isa, View::of(weight)?.rows()), epilogue);
-    attach([x, weight, bias.unwrap_or(weight)], y, (x.dim(0)?, weight.dim(0)?), move |[x, weight, _], _, gradient| {
-        let gradient = gradient.rows();
-        let of_x = || Operand::from_rows(isa, gradient).times(&Panels::from_columns(isa, weight.rows()));
-        let of_weight =
-            Panels::from_columns(isa, gradient).times_then(&Panels::from_columns(isa, x.rows()), Epilogue::default());
-        let of_bias = || {
-            let mut sums = vec![0.0; gradient.width];
-            gradient.iter().for_each(|row| sums.iter_mut().zip(row).for_each(|(sum, value)| *sum += value));
-            sums
-        };
-        [x_is_trained.then(of_x), Some(of_weight), has_bias.then(of_bias)]
-    })
+    PackedWeight::new(weight, x.track_op())?.apply(x, bias)
 }
 
-pub fn layer_norm(backend: &Backend, x: &Tensor, gain: &Tensor, bias: &Tensor) -> Result<Tensor> {
-    if let Backend::Plain(_) = backend {
-        return ops::layer_norm(x, gain, bias, NORM_EPSILON);
+/// A linear layer's weight as the kernels take it, for the passes of one step.
+pub(crate) struct PackedWeight {
+    tensor: Tensor,
+    by_output: Panels,
+    /// Only if the layer's input needs a gradient too.
+    by_input: Option<Arc<Panels>>,
+}
+
+impl PackedWeight {
+    pub fn new(weight: &Tensor, input_is_trained: bool) -> Result<Self> {
+        let (isa, values) = (Isa::current(), View::of(weight)?);
+        let by_input = input_is_trained.then(|| Arc::new(Panels::from_columns(isa, values.rows())));
+        Ok(Self { tensor: weight.clone(), by_output: Panels::from_rows(isa, values.rows()), by_input })
     }
-    let y =
-        kernels::norm::forward(Isa::current(), View::of(x)?.rows(), &View::of(gain)?, &View::of(bias)?, NORM_EPSILON);
-    attach([x, gain, bias], y, x.shape(), |[x, gain, _], _, gradient| {
-        kernels::norm::backward(Isa::current(), x.rows(), &gain, NORM_EPSILON, gradient.rows()).map(Some)
+
+    pub fn apply(&self, x: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
+        let (isa, weight, by_input, has_bias) = (Isa::current(), &self.tensor, self.by_input.clone(), bias.is_some());
+        let bias_values = bias.map(View::of).transpose()?;
+        let epilogue = Epilogue { bias: bias_values.as_deref(), ..Epilogue::default() };
+        let y = Operand::from_rows(isa, View::of(x)?.rows()).times_then(&self.by_output, epilogue);
+        attach([x, weight, bias.unwrap_or(weight)], y, (x.dim(0)?, weight.dim(0)?), move |[x, ..], _, gradient| {
+            let gradient = gradient.rows();
+            let of_x = by_input.as_ref().map(|by_input| Operand::from_rows(isa, gradient).times(by_input));
+            let of_weight = Panels::from_columns(isa, gradient)
+                .times_then(&Panels::from_columns(isa, x.rows()), Epilogue::default());
+            let of_bias = || {
+                let mut sums = vec![0.0; gradient.width];
+                gradient.iter().for_each(|row| sums.iter_mut().zip(row).for_each(|(sum, value)| *sum += value));
+                sums
+            };
+            [of_x, Some(of_weight), has_bias.then(of_bias)]
+        })
+    }
+}
+
+pub fn dropout(backend: &Backend, x: &Tensor, dropout: Dropout) -> Result<Tensor> {
+    match backend {
+        _ if dropout.rate == 0.0 => Ok(x.clone()),
+        Backend::Plain(device) => {
+            x * Tensor::from_vec(dropout.scale(&vec![1.0; x.elem_count()]), x.shape(), device)?.to_dtype(x.dtype())?
+        }
+        Backend::Fused => attach([x; 3], dropout.scale(&View::of(x)?), x.shape(), move |_, _, gradient| {
+            [Some(dropout.scale(&gradient)), None, None]
+        }),
+    }
+}
+
+pub fn layer_norm(backend: &Backend, x: &Tensor, gain: &Tensor, bias: &Tensor, epsilon: f32) -> Result<Tensor> {
+    if let Backend::Plain(_) = backend {
+        return ops::layer_norm(x, gain, bias, epsilon);
+    }
+    let y = kernels::norm::forward(Isa::current(), View::of(x)?.rows(), &View::of(gain)?, &View::of(bias)?, epsilon);
+    attach([x, gain, bias], y, x.shape(), move |[x, gain, _], _, gradient| {
+        kernels::norm::backward(Isa::current(), x.rows(), &gain, epsilon, gradient.rows()).map(Some)
     })
 }
 

@@ -1,11 +1,13 @@
 //! Training: differentiable layers, losses, the optimiser and the one loop.
 
 mod adam;
-mod attach;
+pub(crate) mod attach;
 mod fit;
+mod gradients;
 pub mod layers;
 pub mod losses;
 mod parameters;
 
 pub use fit::{Epoch, Objective, Schedule, Supervisor, fit};
+pub use gradients::Gradients;
 pub use parameters::Parameters;

@@ -47,7 +47,12 @@ impl Parameters {
                 .filter(|tensor| tensor.dims() == shape)
                 .ok_or_else(|| Error::unusable(FILE, format!("there is no `{name}` of shape {shape:?}")))?,
         };
-        let variable = Var::from_tensor(&tensor)?;
+        self.adopt(name, &tensor)
+    }
+
+    /// A weight that starts as a copy of `tensor`.
+    pub(crate) fn adopt(&mut self, name: String, tensor: &Tensor) -> Result<Tensor> {
+        let variable = Var::from_tensor(&tensor.to_device(self.backend.device())?)?;
         self.variables.insert(name, variable.clone());
         Ok(variable.into_inner())
     }

@@ -7,10 +7,11 @@ use twinset_common::{Artifact, Failure, Resource};
 
 use super::{
     data::Modality,
+    llm::LlmBrief,
     names::{GroupSet, Method, Split},
     settings::Settings,
 };
-use crate::embedding::Embedding;
+use crate::embedding::{Embedding, Model};
 
 #[derive(Serialize, Deserialize)]
 pub struct Brief {
@@ -26,6 +27,9 @@ pub struct Brief {
     pub embeddings: Vec<Embedding>,
     /// For each modality, which of `embeddings` makes it.
     pub embedded_by: Vec<usize>,
+    /// The model that `cross-encoder` starts from.
+    pub cross_encoder: Option<Model>,
+    pub llm: Option<LlmBrief>,
     /// Each method with its seeds; a bootstrapped one has only seed 0.
     pub methods: Vec<(Method, Vec<u32>)>,
     pub splits: Vec<Split>,
@@ -59,7 +63,7 @@ impl Brief {
     }
 
     pub fn needs_vectors(&self) -> bool {
-        self.samples_hard_groups() || self.methods.iter().any(|(method, _)| *method != Method::Random)
+        self.samples_hard_groups() || self.methods.iter().any(|(method, _)| method.compares_pairs())
     }
 
     pub fn exports_embeddings(&self) -> bool {

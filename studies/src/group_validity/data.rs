@@ -63,6 +63,12 @@ pub fn features(context: &dyn TaskContext, part: Part, modalities: &[Modality]) 
     })
 }
 
+/// [`features`], with each listing's whole vector of length 1.
+pub fn unit_features(context: &dyn TaskContext, part: Part, modalities: &[Modality]) -> Result<Matrix, Failure> {
+    let raw = features(context, part, modalities)?;
+    Ok(Matrix { values: raw.values.chunks_exact(raw.width).flat_map(unit).collect(), width: raw.width })
+}
+
 pub fn unit(vector: &[f32]) -> impl Iterator<Item = f32> {
     let length = vector.iter().map(|value| f64::from(*value).powi(2)).sum::<f64>().sqrt();
     let factor = if length > 0.0 { 1.0 / length } else { 0.0 };

@@ -3,25 +3,33 @@
 use std::collections::{BTreeMap, HashSet};
 
 use twinset_common::{Failure, Resource, Store};
+use twinset_models::encoders::Medium;
 use twinset_toolkit::npy;
 
 use super::{
     brief::Brief,
     catalog::{Catalog, Listing},
     data::{Products, Side},
+    llm::LlmBrief,
     names::{Feature, GroupSet, Method, Part, Split},
     sampling::Pool,
     saved::{self, SavedModels},
     settings::Settings,
     vectors,
 };
+use crate::embedding::Model;
 
 /// A sweep needs validation groups, whatever the protocol.
 pub fn take_in(settings: Settings, device: Resource, swept: bool, store: &Store) -> Result<Brief, Failure> {
     let saved = settings.model_dir.as_deref().map(SavedModels::find).transpose()?;
     let methods = choose_methods(&settings, saved.as_ref())?;
+    let llm =
+        methods.iter().any(|(method, _)| method.is_llm()).then(|| LlmBrief::new(&settings.llm, store)).transpose()?;
     let sets_of = |split: Split| {
-        let tuning = methods.iter().map(|(method, _)| settings.protocol.tuning(*method, split));
+        let tuning = methods
+            .iter()
+            .filter(|(method, _)| !method.is_llm())
+            .map(|(method, _)| settings.protocol.tuning(*method, split));
         tuning
             .chain([GroupSet::test(split)])
             .chain(swept.then_some(GroupSet { part: Part::Val, split }))
@@ -56,6 +64,22 @@ pub fn take_in(settings: Settings, device: Resource, swept: bool, store: &Store)
     sampled.sort();
     sampled.dedup();
 
+    let most_rows = settings.max_rows.unwrap_or(usize::MAX);
+    for (members, labels) in
+        catalog.groups.iter_mut().filter(|(set, _)| set.part == Part::Test).map(|(_, groups)| groups)
+    {
+        members.truncate(most_rows);
+        labels.truncate(most_rows);
+    }
+    notes.extend(settings.max_rows.map(|rows| format!("Only the first {rows} groups of each split are scored.")));
+    let count = |split| {
+        catalog
+            .groups
+            .get(&GroupSet::test(split))
+            .map_or(settings.sampling.test_groups.min(most_rows), |(groups, _)| groups.len())
+    };
+    let sizes: Vec<_> = splits.iter().map(|split| (count(*split), split.size())).collect();
+
     let listings = Part::ALL.map(|part| catalog.listings[part as usize].len());
     let names = catalog.files.iter().map(|path| path.file_name().unwrap_or_default().to_string_lossy().into_owned());
     let sources = names.zip(store.hash_files(&settings.data_dir, &catalog.files)?).collect();
@@ -68,6 +92,8 @@ pub fn take_in(settings: Settings, device: Resource, swept: bool, store: &Store)
         modalities,
         embeddings,
         embedded_by,
+        cross_encoder: None,
+        llm: None,
         methods,
         splits,
         sampled,
@@ -76,6 +102,12 @@ pub fn take_in(settings: Settings, device: Resource, swept: bool, store: &Store)
         exports,
     };
     brief.settings = brief.fitted(brief.settings.clone());
+    if brief.methods.iter().any(|(method, _)| *method == Method::CrossEncoder) {
+        take_in_texts(&catalog, store, &mut brief)?;
+    }
+    if let Some(llm) = llm {
+        llm.take_in(&catalog.listings[Part::Test as usize], &sizes, store, &mut brief)?;
+    }
     if brief.needs_vectors() {
         vectors::take_in(&catalog, store, &mut brief)?;
     }
@@ -100,7 +132,14 @@ pub fn take_in(settings: Settings, device: Resource, swept: bool, store: &Store)
 
 fn choose_methods(settings: &Settings, saved: Option<&SavedModels>) -> Result<Vec<(Method, Vec<u32>)>, Failure> {
     let mut methods = Vec::new();
-    for method in settings.methods.as_deref().unwrap_or(&Method::ALL) {
+    let mut usual = Method::USUAL.to_vec();
+    usual.extend(saved.map(|_| Method::CrossEncoder));
+    usual.extend(
+        [Method::LlmNone, Method::LlmLow]
+            .into_iter()
+            .filter(|_| settings.llm.base_url.is_some() || settings.llm.weights.is_some()),
+    );
+    for method in settings.methods.as_ref().unwrap_or(&usual) {
         let seeds: Vec<u32> = match saved.filter(|_| method.is_trained()) {
             Some(saved) => saved.seeds(*method).take(settings.seeds as usize).collect(),
             None => (0..if method.is_bootstrapped() { 1 } else { settings.seeds }).collect(),
@@ -112,6 +151,33 @@ fn choose_methods(settings: &Settings, saved: Option<&SavedModels>) -> Result<Ve
         }
     }
     Ok(methods)
+}
+
+/// What the cross-encoder reads, and the model that it starts from.
+fn take_in_texts(catalog: &Catalog, store: &Store, brief: &mut Brief) -> Result<(), Failure> {
+    // Far more than the 512 tokens that a model can read of a pair.
+    let (features, most_chars) = (brief.settings.text_features(), 4000);
+    let text = |listing: &Listing| {
+        let parts = features
+            .iter()
+            .map(|feature| if *feature == Feature::Title { &*listing.title } else { &*listing.description });
+        parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join(". ").chars().take(most_chars).collect()
+    };
+    for (part, listings) in Part::ALL.iter().zip(&catalog.listings) {
+        let texts: Vec<String> = listings.iter().map(text).collect();
+        if *part == Part::Test && texts.iter().all(String::is_empty) {
+            return Err(Failure::permanent(
+                "`cross-encoder` needs listings with titles or descriptions, and these have none",
+            ));
+        }
+        brief.inputs.insert(format!("texts/{part}"), store.put_value(&texts)?);
+    }
+    if brief.settings.model_dir.is_none() {
+        let advise = |failure| Failure::permanent(format!("{failure}; `cross_encoder_model` names another"));
+        brief.cross_encoder =
+            Some(Model::take_in(store, &brief.settings.cross_encoder_model, Some(Medium::Text)).map_err(advise)?);
+    }
+    Ok(())
 }
 
 fn check_trainable(products: &Products) -> Result<(), Failure> {

@@ -2,9 +2,12 @@
 
 mod brief;
 mod catalog;
+mod cross_encoder;
 mod data;
 mod encoder;
+mod evaluate;
 mod intake;
+mod llm;
 mod names;
 mod pairs;
 mod plan;
@@ -17,14 +20,16 @@ mod settings;
 mod side;
 mod vectors;
 
+use serde::Deserialize;
 use serde_json::Value;
-use twinset_common::{Blocked, Failure, Merged, Planner, Request, Store, Study, TaskContext};
+use twinset_common::{Blocked, Failure, Merged, Planned, Planner, Request, Store, Study, TaskContext};
 
 use crate::{
     embedding,
     sweep::{self, Comparison, Point, Sweepable, Validation},
 };
 use brief::Brief;
+pub use evaluate::Evaluation;
 use settings::Settings;
 
 pub struct GroupValidity;
@@ -46,11 +51,26 @@ impl Study for GroupValidity {
         sweep::plan::<Self>(brief, planner)
     }
 
+    fn estimate(&self, brief: &Value, tasks: &[Planned], store: &Store) -> Result<Vec<String>, Failure> {
+        let brief = &Brief::deserialize(sweep::first_brief(brief))?;
+        let modes = brief.methods.iter().map(|(method, _)| *method).filter(|method| method.is_llm());
+        modes.filter_map(|mode| Some(brief.llm.as_ref()?.estimate(brief, mode, tasks, store))).collect()
+    }
+
+    fn needs_own_server(&self, brief: &Value) -> bool {
+        Brief::deserialize(sweep::first_brief(brief))
+            .is_ok_and(|brief| brief.llm.is_some_and(|llm| llm.has_own_server()))
+    }
+
     fn run(&self, context: &dyn TaskContext) -> Result<Value, Failure> {
         match context.task().kind.as_str() {
             sampling::KIND => sampling::run(context),
             encoder::KIND => encoder::run(context),
             pairs::KIND => pairs::run(context),
+            cross_encoder::KIND => cross_encoder::run(context),
+            llm::buckets::KIND => llm::buckets::run(context),
+            llm::ask::KIND => llm::ask::run(context),
+            llm::collect::KIND => llm::collect::run(context),
             scoring::KIND => scoring::run(context),
             report::KIND => report::run(context),
             _ => embedding::run(context),
@@ -62,9 +82,20 @@ impl Sweepable for GroupValidity {
     type Settings = Settings;
     type Brief = Brief;
     const METRIC: &str = "F1";
-    const FIXED: &[&str] =
-        &["data_dir", "encoding", "columns", "split", "sampling", "group_sizes", "custom_splits", "methods", "seeds"];
-    const TUNING: &[&str] = &["projection", "attention", "pairs", "n_thresholds"];
+    const FIXED: &[&str] = &[
+        "data_dir",
+        "encoding",
+        "columns",
+        "split",
+        "sampling",
+        "group_sizes",
+        "custom_splits",
+        "methods",
+        "seeds",
+        "max_rows",
+        "llm",
+    ];
+    const TUNING: &[&str] = &["projection", "attention", "pairs", "cross_encoder", "n_thresholds"];
 
     fn settings(request: &Request) -> Result<Settings, Failure> {
         Settings::read(request)

@@ -23,27 +23,44 @@ pub enum Method {
     Cosine,
     Projection,
     Attention,
+    CrossEncoder,
+    LlmNone,
+    LlmLow,
 }
 
 impl Method {
-    pub const ALL: [Self; 4] = [Self::Random, Self::Cosine, Self::Projection, Self::Attention];
+    /// The others take far longer, so they run only on request.
+    pub const USUAL: [Self; 4] = [Self::Random, Self::Cosine, Self::Projection, Self::Attention];
 
     pub fn is_trained(self) -> bool {
-        matches!(self, Self::Projection | Self::Attention)
+        matches!(self, Self::Projection | Self::Attention | Self::CrossEncoder)
+    }
+
+    /// It answers yes or no, and so has no threshold and names no pair.
+    pub fn is_llm(self) -> bool {
+        matches!(self, Self::LlmNone | Self::LlmLow)
+    }
+
+    /// It judges a group by its best pair of listings.
+    pub fn compares_pairs(self) -> bool {
+        self != Self::Random && !self.is_llm()
     }
 
     /// The tables of settings that are other methods'.
     pub fn ignored_tables(self) -> &'static [&'static str] {
         match self {
-            Self::Random | Self::Cosine => &["projection", "attention", "pairs"],
-            Self::Projection => &["attention", "pairs"],
-            Self::Attention => &["projection"],
+            Self::Random | Self::Cosine | Self::LlmNone | Self::LlmLow => {
+                &["projection", "attention", "pairs", "cross_encoder"]
+            }
+            Self::Projection => &["attention", "pairs", "cross_encoder"],
+            Self::Attention => &["projection", "cross_encoder"],
+            Self::CrossEncoder => &["projection", "attention", "pairs"],
         }
     }
 
-    /// It has no randomness, so its repeats resample the test groups.
+    /// It runs once, and its repeats resample the test groups.
     pub fn is_bootstrapped(self) -> bool {
-        self == Self::Cosine
+        matches!(self, Self::Cosine | Self::CrossEncoder)
     }
 }
 
@@ -158,5 +175,6 @@ pub enum Feature {
 
 impl Feature {
     pub const MODALITIES: [Self; 3] = [Self::Title, Self::Description, Self::Image];
+    pub const TEXTS: [Self; 2] = [Self::Title, Self::Description];
     pub const SIDE: [Self; 4] = [Self::Price, Self::Market, Self::Colour, Self::Department];
 }

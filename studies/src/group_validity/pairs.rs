@@ -76,7 +76,7 @@ pub fn run(context: &dyn TaskContext) -> Result<Value, Failure> {
     let (mut vectors, mut encoded, mut pairs, mut matches) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     for part in [Part::Train, Part::Val] {
         let (at, (unit_vectors, _)) = (part as usize, encoder.encode(context, part, &modalities)?);
-        let mined = mine(context, &unit_vectors, &products[at], settings, &mut rng)?;
+        let mined = mine(context, &unit_vectors, &products[at], (settings.neighbours, settings.random), &mut rng)?;
         matches.push(
             mined.iter().map(|[a, b]| products[at][*a as usize] == products[at][*b as usize]).collect::<Vec<_>>(),
         );
@@ -105,14 +105,14 @@ pub fn run(context: &dyn TaskContext) -> Result<Value, Failure> {
 
 /// Each labelled listing with its nearest neighbours, with one twin, and with some at random: the
 /// classifier must learn on the whole range of likeness that it will meet.
-fn mine(
+pub fn mine(
     context: &dyn TaskContext,
     vectors: &Matrix,
     products: &Products,
-    settings: PairSettings,
+    (neighbours, random): (usize, usize),
     rng: &mut ChaCha8Rng,
 ) -> Result<Vec<[u32; 2]>, Failure> {
-    let near = compute::nearest(context, vectors, vectors, settings.neighbours, |row, other| {
+    let near = compute::nearest(context, vectors, vectors, neighbours, |row, other| {
         row != other && products[other].is_some()
     })?;
     let mut rows: Vec<u32> = (0..products.len() as u32).filter(|row| products[*row as usize].is_some()).collect();
@@ -120,7 +120,7 @@ fn mine(
     rows.sort_by_key(|row| products[*row as usize]);
     let mut pairs: Vec<[u32; 2]> = rows.windows(2).map(|next| [next[0], next[1]]).collect();
     for row in &rows {
-        let at_random = (0..settings.random).filter_map(|_| rows.choose(rng));
+        let at_random = (0..random).filter_map(|_| rows.choose(rng));
         pairs.extend(
             near[*row as usize].iter().chain(at_random).filter(|other| *other != row).map(|other| [*row, *other]),
         );

@@ -11,7 +11,7 @@ use twinset_common::{Artifact, Blocked, Manifest, Merged, Planner, Resource, Tas
 
 use super::{
     brief::Brief,
-    encoder,
+    cross_encoder, encoder,
     names::{Feature, GroupSet, Method, Part, Protocol, Split},
     pairs, report,
     run::Run,
@@ -33,6 +33,7 @@ struct Pass<'a, 'b> {
     inputs: BTreeMap<String, Artifact>,
     embedded: Result<(), Blocked>,
     sampled: Result<(), Blocked>,
+    asked: BTreeMap<Method, Result<(), Blocked>>,
 }
 
 pub fn plan(brief: &Brief, comparison: Option<Comparison>, planner: &mut Planner) -> Result<Merged, Blocked> {
@@ -70,7 +71,9 @@ pub fn validate(
     let runs: Vec<Vec<Run>> = points
         .iter()
         .zip(&settings)
-        .map(|((point, _), settings)| Run::all(brief, settings, Protocol::Default, point))
+        .map(|((point, _), settings)| {
+            Run::all(brief, settings, Protocol::Default, point).into_iter().filter(|run| !run.method.is_llm()).collect()
+        })
         .collect();
     let (mut pass, mut planned) = (Pass::begin(brief, runs.iter().flatten(), planner), HashMap::new());
     let groups = |split: &Split| pass.inputs.get(&format!("members/{}", GroupSet { part: Part::Val, split: *split }));
@@ -108,7 +111,10 @@ impl<'a, 'b> Pass<'a, 'b> {
         for run in runs.clone().into_iter().filter(|run| run.method.is_trained() && run.settings.model_dir.is_none()) {
             run.trainings().into_iter().for_each(|label| planner.announce(TRAIN, label.into(), 1));
         }
-        for run in runs.clone() {
+        for run in runs.clone().into_iter().filter(|run| run.method.is_llm()) {
+            brief.llm.iter().for_each(|llm| llm.announce(run.method, planner));
+        }
+        for run in runs.clone().into_iter().filter(|run| !run.method.is_llm()) {
             planner.announce(SCORE, json!([run.label(run.method), run.protocol]), 1);
         }
         planner.announce(REPORT, Value::Null, 1);
@@ -119,7 +125,14 @@ impl<'a, 'b> Pass<'a, 'b> {
             planner.scoreboard.columns = brief.splits.iter().map(Split::to_string).collect();
         }
 
-        let mut pass = Self { brief, planner, inputs: brief.inputs.clone(), embedded: Ok(()), sampled: Ok(()) };
+        let mut pass = Self {
+            brief,
+            planner,
+            inputs: brief.inputs.clone(),
+            embedded: Ok(()),
+            sampled: Ok(()),
+            asked: BTreeMap::new(),
+        };
         pass.embedded = vectors::plan(brief, pass.planner, 4).map(|embedded| pass.inputs.extend(embedded));
         let sampled: Vec<_> =
             brief.sampled.iter().map(|set| pass.embedded.clone().and_then(|()| pass.sample(*set))).collect();
@@ -129,9 +142,24 @@ impl<'a, 'b> Pass<'a, 'b> {
 
     /// Gives the F1 that its threshold has on each split's tuning groups.
     fn run(&mut self, run: &Run) -> Result<Vec<f64>, Blocked> {
+        if run.method.is_llm() {
+            return self.ask(run.method).map(|()| Vec::new());
+        }
         self.embedded.clone()?;
         self.train(run).and(self.sampled.clone())?;
         self.score(run)
+    }
+
+    /// All of a mode's runs share their tasks.
+    fn ask(&mut self, method: Method) -> Result<(), Blocked> {
+        if let (None, Some(llm)) = (self.asked.get(&method), &self.brief.llm) {
+            let input = |name: &str| {
+                self.inputs.get(name).copied().ok_or_else(|| Blocked::Failed(format!("the plan lacks `{name}`")))
+            };
+            let outputs = self.sampled.clone().and_then(|()| llm.plan(self.brief, method, input, self.planner));
+            self.asked.insert(method, outputs.map(|outputs| self.inputs.extend(outputs)));
+        }
+        self.asked.get(&method).cloned().unwrap_or(Err(Blocked::Failed("the brief names no language model".into())))
     }
 
     fn task(
@@ -170,6 +198,7 @@ impl<'a, 'b> Pass<'a, 'b> {
             set,
             count: if set.part == Part::Test { settings.test_groups } else { settings.tuning_groups },
             positive_share: settings.positive_share,
+            kept: self.brief.settings.max_rows.filter(|_| set.part == Part::Test),
             nearness: by_title.filter(|_| set.split == Split::Hard).cloned(),
         };
         let names: &[&str] = match set.split {
@@ -190,6 +219,23 @@ impl<'a, 'b> Pass<'a, 'b> {
         }
         let (attends, parts) = (method == Method::Attention, [Part::Train, Part::Val]);
         let in_folder = |output: &str| format!("{}/{output}", saved::folder(method, seed));
+        if let Some(model) = self.brief.cross_encoder.as_ref().filter(|_| method == Method::CrossEncoder) {
+            let description = cross_encoder::Description::new(model.revision.clone(), settings.text_features());
+            let params = cross_encoder::Params {
+                recipe: model.recipe.clone(),
+                description,
+                modalities,
+                settings: settings.cross_encoder,
+            };
+            let task = self.task(
+                (cross_encoder::KIND, cross_encoder::VERSION),
+                params,
+                each(&["vectors", "products", "texts"], &parts),
+            )?;
+            // It is the longest task by far, so it starts first.
+            let task = model.with_files(task).on(self.brief.device).shown_as(TRAIN, &labels[0]).followed_by(4);
+            return self.need(task, in_folder).map(drop);
+        }
         let recipe = encoder::Recipe::new(
             method,
             seed,
@@ -218,7 +264,8 @@ impl<'a, 'b> Pass<'a, 'b> {
         let parts: BTreeSet<Part> =
             splits.iter().flat_map(|(_, tuning)| tuning.part.pool()).copied().chain([Part::Test]).collect();
         let names: &[&str] = match method {
-            Method::Random => &["ids"],
+            Method::Random | Method::LlmNone | Method::LlmLow => &["ids"],
+            Method::CrossEncoder => &["vectors", "texts"],
             Method::Cosine | Method::Projection => &["vectors"],
             Method::Attention => &["vectors", "side"],
         };
@@ -263,6 +310,7 @@ impl<'a, 'b> Pass<'a, 'b> {
                 {
                     files.insert(name, artifact)
                 }
+                Some(("answers", file)) => files.insert(file.into(), artifact),
                 Some(("vectors", part)) if brief.exports_embeddings() => {
                     files.insert(format!("embeddings/embeddings_{part}.npy"), artifact)
                 }
@@ -272,9 +320,12 @@ impl<'a, 'b> Pass<'a, 'b> {
         let models = brief
             .embeddings
             .iter()
-            .map(|embedding| json!({ "name": embedding.model.name, "revision": embedding.model.revision }));
+            .map(|embedding| &embedding.model)
+            .chain(&brief.cross_encoder)
+            .map(|model| json!({ "name": model.name, "revision": model.revision }));
         let record = json!({
             "settings": brief.settings, "device": brief.device, "models": models.collect::<Vec<_>>(),
+            "language_model": brief.llm.as_ref().map(|llm| &llm.identity),
             "inputs": brief.sources, "prepared": brief.inputs,
             "modalities": brief.modalities_in_use(), "notes": brief.notes,
             "sampled": brief.sampled.iter().map(GroupSet::to_string).collect::<Vec<_>>(),

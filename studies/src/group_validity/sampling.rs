@@ -33,6 +33,8 @@ pub struct Params {
     pub positive_share: f64,
     /// What makes listings near, for hard groups.
     pub nearness: Option<Modality>,
+    /// How many to keep. They are the first of the same `count` groups.
+    pub kept: Option<usize>,
 }
 
 /// Listings that may share a group, as a list of products: all of them, or a department's.
@@ -88,7 +90,7 @@ impl Pool {
 }
 
 pub fn run(context: &dyn TaskContext) -> Result<Value, Failure> {
-    let Params { set, count, positive_share, nearness } = context.task().params()?;
+    let Params { set, count, positive_share, nearness, kept } = context.task().params()?;
     let products: Vec<Products> = data::read_parts(context, "products")?;
     let pool = Pool::new(set, &products, &data::read_parts(context, "departments")?).map_err(Failure::Permanent)?;
     let mut rng = ChaCha8Rng::seed_from_u64(Digest::of(set.to_string()).to_u64());
@@ -122,6 +124,8 @@ pub fn run(context: &dyn TaskContext) -> Result<Value, Failure> {
         group.shuffle(&mut rng);
         groups.push(group);
     }
+    groups.truncate(kept.unwrap_or(count));
+    labels.truncate(groups.len());
     context.write_value("members", &groups)?;
     context.write_value("labels", &labels)?;
     Ok(json!({ "groups": count, "positive": positives }))

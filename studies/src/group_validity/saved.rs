@@ -12,9 +12,10 @@ use twinset_toolkit::Error;
 use super::{
     brief::Brief,
     catalog::{Catalog, Listing},
+    cross_encoder,
     data::Modality,
     encoder::{FORMAT, Recipe},
-    names::{Method, Part},
+    names::{Feature, Method, Part},
     pairs::Description,
 };
 
@@ -23,7 +24,12 @@ const DEPTH: usize = 3;
 /// Eight bytes of hash for each train and validation listing.
 const SEEN: &str = "seen_listings.bin";
 
-pub struct SavedModels(BTreeMap<(Method, u32), (PathBuf, Recipe)>);
+pub struct SavedModels(BTreeMap<(Method, u32), (PathBuf, Saved)>);
+
+enum Saved {
+    Encoder(Box<Recipe>),
+    CrossEncoder(cross_encoder::Description),
+}
 
 /// A model's folder within a result folder.
 pub fn folder(method: Method, seed: u32) -> String {
@@ -32,7 +38,8 @@ pub fn folder(method: Method, seed: u32) -> String {
 
 pub fn files(method: Method) -> &'static [&'static str] {
     match method {
-        Method::Random | Method::Cosine => &[],
+        Method::Random | Method::Cosine | Method::LlmNone | Method::LlmLow => &[],
+        Method::CrossEncoder => &cross_encoder::FILES,
         Method::Projection => &["encoder.json", "encoder.safetensors"],
         Method::Attention => &["encoder.json", "encoder.safetensors", "pairs.json", "pairs.safetensors"],
     }
@@ -51,8 +58,11 @@ impl SavedModels {
     }
 
     fn search(&mut self, folder: &Path, depth: usize) -> Result<(), Error> {
-        let path = folder.join("encoder.json");
-        if path.is_file() {
+        if let Some(path) = ["encoder.json", cross_encoder::DESCRIPTION]
+            .map(|name| folder.join(name))
+            .into_iter()
+            .find(|path| path.is_file())
+        {
             let fault = |cause: String| Error::file(&path, cause);
             let bytes = std::fs::read(&path).map_err(|error| fault(error.to_string()))?;
             let description: Value = serde_json::from_slice(&bytes).map_err(|error| fault(error.to_string()))?;
@@ -61,8 +71,14 @@ impl SavedModels {
                     "it has format {format}, and this Twinset knows only format {FORMAT}; use a newer Twinset"
                 )));
             }
-            let recipe: Recipe = serde_json::from_value(description).map_err(|error| fault(error.to_string()))?;
-            if let Some((other, _)) = self.0.insert((recipe.method, recipe.seed), (folder.into(), recipe)) {
+            let read = match path.ends_with(cross_encoder::DESCRIPTION) {
+                true => serde_json::from_value(description)
+                    .map(|read| ((Method::CrossEncoder, 0), Saved::CrossEncoder(read))),
+                false => serde_json::from_value(description)
+                    .map(|read: Recipe| ((read.method, read.seed), Saved::Encoder(read.into()))),
+            };
+            let (model, saved) = read.map_err(|error| fault(error.to_string()))?;
+            if let Some((other, _)) = self.0.insert(model, (folder.into(), saved)) {
                 return Err(fault(format!(
                     "{} holds a model of the same method and seed; name one run's folder",
                     other.display()
@@ -91,19 +107,26 @@ impl SavedModels {
         let in_use = |(method, seed): &(Method, u32)| {
             brief.methods.iter().any(|(used, seeds)| used == method && seeds.contains(seed))
         };
-        for ((method, seed), (source, recipe)) in self.0.iter().filter(|(model, _)| in_use(model)) {
+        for ((method, seed), (source, saved)) in self.0.iter().filter(|(model, _)| in_use(model)) {
             let alike = |(a, b): (&Modality, &Modality)| {
                 a.name == b.name
                     && a.columns.len() == b.columns.len()
                     && a.revision.as_ref().zip(b.revision.as_ref()).is_none_or(|(a, b)| a == b)
             };
-            if ours.len() != recipe.modalities.len() || !ours.iter().zip(&recipe.modalities).all(alike) {
-                let cause = format!(
-                    "it was trained on {}, and this study has {}",
-                    described(&recipe.modalities),
-                    described(&ours)
+            let texts = |features: &[Feature]| Vec::from_iter(features.iter().map(Feature::to_string)).join(" and ");
+            let mismatch = match saved {
+                Saved::Encoder(recipe) => (ours.len() != recipe.modalities.len()
+                    || !ours.iter().zip(&recipe.modalities).all(alike))
+                .then(|| (described(&recipe.modalities), described(&ours))),
+                Saved::CrossEncoder(description) => {
+                    Some((texts(&description.features), texts(&brief.settings.text_features())))
+                        .filter(|(theirs, ours)| theirs != ours)
+                }
+            };
+            if let Some((theirs, ours)) = mismatch {
+                return Err(
+                    Error::file(source, format!("it was trained on {theirs}, and this study has {ours}")).into()
                 );
-                return Err(Error::file(source, cause).into());
             }
             let read =
                 |name: &str| std::fs::read(source.join(name)).map_err(|error| Error::file(&source.join(name), error));

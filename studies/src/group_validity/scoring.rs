@@ -11,6 +11,7 @@ use twinset_models::{heads::PairClassifier, kernels::dot, training::Parameters};
 use twinset_toolkit::{metrics::best_threshold, npy::Matrix};
 
 use super::{
+    cross_encoder::Judge,
     data::{self, Group, Member, Modality},
     encoder::Trained,
     names::{GroupSet, Method, Part, Split},
@@ -50,8 +51,19 @@ pub struct SplitScores {
 }
 
 impl SplitScores {
-    pub fn predicts(&self, group: usize) -> bool {
-        self.scores[group] >= self.threshold
+    /// A language model's. No answer has no score.
+    pub fn of_answers(answers: impl Iterator<Item = Option<bool>>) -> Self {
+        let scores = answers.map(|answer| answer.map_or(f32::NAN, f32::from)).collect();
+        Self { threshold: 0.5, tuning_f1: f64::NAN, scores, pairs: Vec::new() }
+    }
+
+    pub fn answer(&self, group: usize) -> Option<bool> {
+        Some(self.scores[group]).filter(|score| !score.is_nan()).map(|score| score >= self.threshold)
+    }
+
+    /// No answer counts as a wrong one.
+    pub fn predicts(&self, group: usize, label: bool) -> bool {
+        self.answer(group).unwrap_or(!label)
     }
 }
 
@@ -61,7 +73,8 @@ enum Scorer {
         seed: u32,
         ids: Vec<Vec<String>>,
     },
-    Cosine(Vec<Matrix>),
+    /// With a cross-encoder, that judges the pair which is nearest by cosine.
+    Cosine(Vec<Matrix>, Option<Box<Judge>>),
     Classifier {
         vectors: Vec<Matrix>,
         sides: Vec<Vec<EncodedSide>>,
@@ -103,7 +116,8 @@ impl Scorer {
         if *method == Method::Random {
             return Ok((Self::Random { seed: *seed, ids: data::read_parts(context, "ids")? }, Vec::new()));
         }
-        let encoder = method.is_trained().then(|| Trained::read(context)).transpose()?;
+        let encoder =
+            matches!(method, Method::Projection | Method::Attention).then(|| Trained::read(context)).transpose()?;
         let (mut vectors, mut attention) = (Vec::new(), Vec::new());
         for part in Part::ALL {
             let unit_vectors;
@@ -112,21 +126,13 @@ impl Scorer {
                     (Matrix { values: Vec::new(), width: 1 }, Vec::new())
                 }
                 Some(encoder) => encoder.encode(context, part, modalities)?,
-                None => {
-                    let raw = data::features(context, part, modalities)?;
-                    (
-                        Matrix {
-                            values: raw.values.chunks_exact(raw.width).flat_map(data::unit).collect(),
-                            width: raw.width,
-                        },
-                        Vec::new(),
-                    )
-                }
+                None => (data::unit_features(context, part, modalities)?, Vec::new()),
             };
             vectors.push(unit_vectors);
         }
         if *method != Method::Attention {
-            return Ok((Self::Cosine(vectors), attention));
+            let judge = (*method == Method::CrossEncoder).then(|| Judge::read(context).map(Box::new)).transpose()?;
+            return Ok((Self::Cosine(vectors, judge), attention));
         }
         let description: Box<Description> = serde_json::from_slice(&context.read("pairs.json")?)?;
         let mut parameters = Parameters::saved(compute::backend(context)?, &context.read("pairs.safetensors")?)?;
@@ -140,7 +146,7 @@ impl Scorer {
     fn score(
         &self,
         groups: &[Group],
-        progress: impl Fn() -> Result<(), Failure>,
+        progress: impl Fn() -> Result<(), Failure> + Sync,
     ) -> Result<(Vec<f32>, Vec<[u32; 2]>), Failure> {
         progress()?;
         let pairs: Vec<[Member; 2]> = groups.iter().flat_map(|group| pairs_in(group)).collect();
@@ -154,19 +160,23 @@ impl Scorer {
                 };
                 return Ok(groups.iter().map(draw).unzip());
             }
-            Self::Cosine(vectors) => {
+            Self::Cosine(vectors, _) => {
                 let vector = |member: &Member| vectors[member.part as usize].row(member.row as usize);
                 pairs.iter().map(|[a, b]| dot(vector(a), vector(b))).collect()
             }
             Self::Classifier { vectors, sides, description, classifier } => classifier
-                .logits(&PairFeatures { vectors, sides, encoding: &description.side, pairs: &pairs }, progress)?,
+                .logits(&PairFeatures { vectors, sides, encoding: &description.side, pairs: &pairs }, &progress)?,
         };
         if scores.iter().any(|score| !score.is_finite()) {
             return Err(Failure::permanent("the model gave a score that is not a number"));
         }
         let mut scored = scores.into_iter().zip(pairs);
         let best = |group: &Group| scored.by_ref().take(pairs_in(group).count()).max_by(|a, b| a.0.total_cmp(&b.0));
-        Ok(groups.iter().filter_map(best).map(|(score, pair)| (score, pair.map(|member| member.row))).unzip())
+        let (mut scores, best): (Vec<f32>, Vec<[Member; 2]>) = groups.iter().filter_map(best).unzip();
+        if let Self::Cosine(_, Some(judge)) = self {
+            scores = judge.logits(&best, progress)?;
+        }
+        Ok((scores, best.iter().map(|pair| pair.map(|member| member.row)).collect()))
     }
 }
 

@@ -1,5 +1,7 @@
 //! The study's settings, with their defaults. `docs/settings.md` explains each.
 
+mod training;
+
 use std::{
     collections::BTreeMap,
     path::{Path, PathBuf},
@@ -9,8 +11,12 @@ use serde::{Deserialize, Serialize};
 use twinset_common::{Failure, Request};
 use twinset_toolkit::{settings::Source, suggestion};
 
-use super::names::{Feature, Method, Protocol, Split};
+use super::{
+    llm::LlmSettings,
+    names::{Feature, Method, Protocol, Split},
+};
 use crate::embedding::folder_or_hub_name;
+pub use training::{CrossEncoderSettings, EncoderSettings, PairSettings};
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -25,6 +31,8 @@ pub struct Settings {
     pub n_thresholds: Option<usize>,
     pub text_model: String,
     pub image_model: String,
+    pub cross_encoder_model: String,
+    pub max_rows: Option<usize>,
     pub model_dir: Option<PathBuf>,
     pub leave_out: Vec<String>,
     pub export_embeddings: bool,
@@ -36,6 +44,8 @@ pub struct Settings {
     pub projection: EncoderSettings,
     pub attention: EncoderSettings,
     pub pairs: PairSettings,
+    pub cross_encoder: CrossEncoderSettings,
+    pub llm: LlmSettings,
 }
 
 impl Default for Settings {
@@ -51,6 +61,8 @@ impl Default for Settings {
             n_thresholds: None,
             text_model: "sentence-transformers/LaBSE".into(),
             image_model: "patrickjohncyh/fashion-clip".into(),
+            cross_encoder_model: "cross-encoder/ms-marco-MiniLM-L6-v2".into(),
+            max_rows: None,
             model_dir: None,
             leave_out: Vec::new(),
             export_embeddings: true,
@@ -61,6 +73,8 @@ impl Default for Settings {
             projection: EncoderSettings::default(),
             attention: EncoderSettings::default(),
             pairs: PairSettings::default(),
+            cross_encoder: CrossEncoderSettings::default(),
+            llm: LlmSettings::default(),
         }
     }
 }
@@ -108,69 +122,6 @@ impl Default for Sampling {
     }
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct EncoderSettings {
-    pub hidden: usize,
-    pub output: usize,
-    pub dropout: f32,
-    pub layer_norm: bool,
-    pub temperature: f32,
-    pub epochs: usize,
-    pub weight_decay: f64,
-    /// These three follow the protocol and the catalog unless they are set. No patience is 0.
-    pub batch_size: Option<usize>,
-    pub learning_rate: Option<f64>,
-    pub patience: Option<usize>,
-}
-
-impl Default for EncoderSettings {
-    fn default() -> Self {
-        Self {
-            hidden: 512,
-            output: 192,
-            dropout: 0.2,
-            layer_norm: true,
-            temperature: 0.1,
-            epochs: 60,
-            weight_decay: 0.01,
-            batch_size: None,
-            learning_rate: None,
-            patience: None,
-        }
-    }
-}
-
-#[derive(Clone, Copy, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct PairSettings {
-    pub neighbours: usize,
-    pub random: usize,
-    pub hidden: usize,
-    pub dropout: f32,
-    pub epochs: usize,
-    pub patience: usize,
-    pub batch_size: usize,
-    pub learning_rate: f64,
-    pub weight_decay: f64,
-}
-
-impl Default for PairSettings {
-    fn default() -> Self {
-        Self {
-            neighbours: 10,
-            random: 5,
-            hidden: 256,
-            dropout: 0.2,
-            epochs: 60,
-            patience: 2,
-            batch_size: 1024,
-            learning_rate: 1e-3,
-            weight_decay: 0.01,
-        }
-    }
-}
-
 impl Settings {
     /// The study file and the flags, checked, with every path absolute.
     pub fn read(request: &Request) -> Result<Self, Failure> {
@@ -178,7 +129,11 @@ impl Settings {
         let mut settings: Self = source.read(&request.overrides)?;
         settings.data_dir = source.resolve(&settings.data_dir);
         settings.model_dir = settings.model_dir.map(|folder| source.resolve(&folder));
-        for model in [&mut settings.text_model, &mut settings.image_model] {
+        for path in [&mut settings.llm.prompt, &mut settings.llm.weights, &mut settings.llm.image].into_iter().flatten()
+        {
+            *path = source.resolve(path);
+        }
+        for model in [&mut settings.text_model, &mut settings.image_model, &mut settings.cross_encoder_model] {
             *model = folder_or_hub_name(model, |path| source.resolve(path));
         }
         settings.group_sizes.sort_unstable();
@@ -241,6 +196,21 @@ impl Settings {
         positive(self.pairs.learning_rate, "pairs.learning_rate")?;
         rate(self.pairs.dropout.into(), "pairs.dropout")?;
         rate(self.pairs.weight_decay, "pairs.weight_decay")?;
+        let (cross, llm) = (self.cross_encoder, &self.llm);
+        positive(cross.max_pairs as f64, "cross_encoder.max_pairs")?;
+        require(cross.max_tokens >= 8, "cross_encoder.max_tokens", "8 or more")?;
+        positive(cross.batch_size as f64, "cross_encoder.batch_size")?;
+        positive(cross.learning_rate, "cross_encoder.learning_rate")?;
+        rate(cross.dropout.into(), "cross_encoder.dropout")?;
+        rate(cross.weight_decay, "cross_encoder.weight_decay")?;
+        positive(self.max_rows.unwrap_or(1) as f64, "max_rows")?;
+        positive(llm.workers as f64, "llm.workers")?;
+        positive(llm.timeout_seconds as f64, "llm.timeout_seconds")?;
+        positive(llm.max_chars as f64, "llm.max_chars")?;
+        positive(llm.answer_tokens.into(), "llm.answer_tokens")?;
+        require((1..=100).contains(&llm.tries), "llm.tries", "from 1 to 100")?;
+        require((0.0..=2.0).contains(&llm.temperature), "llm.temperature", "from 0 to 2")?;
+        require(llm.top_p.is_none_or(|top_p| top_p > 0.0 && top_p <= 1.0), "llm.top_p", "above 0, and at most 1")?;
         let features = Feature::MODALITIES.iter().chain(&Feature::SIDE).map(Feature::to_string);
         let known: Vec<String> = features.chain(self.modalities.keys().cloned()).collect();
         match self.leave_out.iter().find(|name| !known.contains(name)) {
@@ -255,6 +225,11 @@ impl Settings {
 
     pub fn uses(&self, feature: impl ToString) -> bool {
         !self.leave_out.contains(&feature.to_string())
+    }
+
+    /// What the cross-encoder reads of a listing.
+    pub fn text_features(&self) -> Vec<Feature> {
+        Feature::TEXTS.into_iter().filter(|feature| self.uses(feature)).collect()
     }
 
     pub fn splits(&self) -> Vec<Split> {

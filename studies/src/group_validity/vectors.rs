@@ -11,7 +11,7 @@ use super::{
     brief::Brief,
     catalog::{self, Catalog, Listing},
     data::Modality,
-    names::{Feature, Part},
+    names::{Feature, Method, Part},
     settings::Settings,
 };
 use crate::embedding::{self, Column, Embedding, Model, Row, gather_task};
@@ -37,7 +37,9 @@ pub fn take_in(catalog: &Catalog, store: &Store, brief: &mut Brief) -> Result<()
     } else {
         pack_rows(catalog, store, brief)?;
     }
-    if brief.modalities_in_use().is_empty() {
+    if brief.modalities_in_use().is_empty()
+        && (brief.modalities.is_empty() || brief.methods.iter().any(|(method, _)| method.compares_pairs()))
+    {
         return Err(Failure::permanent("there is nothing to embed: every modality is empty or left out"));
     }
     if brief.exports_embeddings() {
@@ -66,8 +68,17 @@ pub fn fetch_models(all: impl Iterator<Item = Settings>, store: &Store) -> Resul
             Some(media) => media,
             unknown => unknown.insert(catalog::media(&settings)?),
         };
-        for medium in media.iter().copied().filter(|medium| *medium == Medium::Text || settings.uses(Feature::Image)) {
-            let name = if medium == Medium::Image { &settings.image_model } else { &settings.text_model };
+        let asks_for = |wanted: fn(Method) -> bool| {
+            settings.methods.as_ref().map(|methods| methods.iter().any(|method| wanted(*method)))
+        };
+        let embeds = asks_for(Method::compares_pairs).unwrap_or(true);
+        let encoders = media.iter().filter_map(|medium| match medium {
+            Medium::Image => (embeds && settings.uses(Feature::Image)).then_some((&settings.image_model, *medium)),
+            // Hard groups may have to be sampled.
+            Medium::Text => (embeds || settings.custom_splits).then_some((&settings.text_model, *medium)),
+        });
+        let tunes = asks_for(|method| method == Method::CrossEncoder) == Some(true) && settings.model_dir.is_none();
+        for (name, medium) in encoders.chain(tunes.then_some((&settings.cross_encoder_model, Medium::Text))) {
             if !fetched.contains(name) {
                 Model::fetch(store, name, medium).map_err(advise(medium))?;
                 fetched.push(name.clone());
@@ -81,12 +92,11 @@ fn pack_rows(catalog: &Catalog, store: &Store, brief: &mut Brief) -> Result<(), 
     let (settings, listings): (_, Vec<&Listing>) =
         (brief.settings.clone(), catalog.listings.iter().flatten().collect());
     let text = |text| Some(Row::Text(text)).filter(|_| !str::is_empty(text));
-    let mut columns = Vec::new();
+    let (mut columns, compares) = (Vec::new(), brief.methods.iter().any(|(method, _)| method.compares_pairs()));
     // Hard groups are sampled by title, so that an ablation is scored on the same groups.
-    for feature in Feature::MODALITIES
-        .into_iter()
-        .filter(|feature| settings.uses(*feature) || (*feature == Feature::Title && brief.samples_hard_groups()))
-    {
+    for feature in Feature::MODALITIES.into_iter().filter(|feature| {
+        (compares && settings.uses(*feature)) || (*feature == Feature::Title && brief.samples_hard_groups())
+    }) {
         let (medium, rows) = match feature {
             Feature::Image => {
                 let paths: Vec<_> = listings.iter().map(|listing| listing.image.as_deref()).collect();

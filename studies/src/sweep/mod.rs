@@ -82,6 +82,11 @@ pub fn take_in<S: Sweepable>(request: &Request, store: &Store) -> Result<Value, 
     Ok(json!({ "sweep": families }))
 }
 
+/// The study's own brief or, in a sweep, that of the first point.
+pub fn first_brief(brief: &Value) -> &Value {
+    brief.get("sweep").map_or(brief, |families| &families[0]["brief"])
+}
+
 pub fn plan<S: Sweepable>(brief: &Value, planner: &mut Planner) -> Result<Merged, Blocked> {
     let Some(families) = brief.get("sweep") else { return S::conclude(S::Brief::deserialize(brief)?, None, planner) };
     let (families, mut results) = (Vec::<Family<S::Brief, S::Settings>>::deserialize(families)?, Vec::new());

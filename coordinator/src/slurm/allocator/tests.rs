@@ -1,6 +1,6 @@
 use super::*;
 
-const LIMITS: Limits = Limits { max_jobs: 3, slots: 4, gpus: 1, idle_seconds: 60 };
+const LIMITS: Limits = Limits { max_jobs: 3, slots: 4, gpus: 1, cuda: true, idle_seconds: 60 };
 const BUSY: Option<Activity> = Some(Activity { busy: true, achieved: 1 });
 const IDLE: Option<Activity> = Some(Activity { busy: false, achieved: 1 });
 
@@ -12,7 +12,7 @@ fn decide(
 ) -> Decision {
     let job = |id: u64, state: &str| SlurmJob { id: id.to_string(), state: state.into(), ..SlurmJob::default() };
     let jobs: Vec<_> = jobs.iter().map(|(id, state, activity)| (job(*id, state), *activity)).collect();
-    allocator.decide(Duration::from_secs(second), LIMITS, Backlog { cpu, gpu }, &jobs, |id| format!("{id}.log"))
+    allocator.decide(Duration::from_secs(second), LIMITS, Backlog { cpu, gpu, llm: 0 }, &jobs, |id| format!("{id}.log"))
 }
 
 #[test]

@@ -49,7 +49,7 @@ pub fn write(context: &dyn TaskContext, evidence: &Evidence, uncertainty: &Uncer
         let places = of_five.into_iter().zip((0..).map(f64::from)).collect();
         charts.f1.push(draw("f1_by_group_kind", f1("F1 by kind of group", "split", kinds, places, uncertainty))?);
     }
-    for (at, split) in splits.iter().enumerate() {
+    for (at, split) in splits.iter().enumerate().filter(|_| !evidence.runs.keys().all(|method| method.is_llm())) {
         let svg = draw(&format!("precision_recall_{split}"), precision_recall(evidence, at))?;
         // The sizes in between look much alike, so the page leaves them to their files.
         if custom.contains(&at) || [sized.first(), sized.last()].contains(&Some(&at)) {
@@ -89,7 +89,7 @@ fn f1(title: &str, x_label: &'static str, x: Axis, places: Vec<(usize, f64)>, un
 }
 
 fn precision_recall(evidence: &Evidence, at: usize) -> Chart {
-    let series = evidence.runs.iter().map(|(method, runs)| {
+    let series = evidence.runs.iter().filter(|(method, _)| !method.is_llm()).map(|(method, runs)| {
         let sweep = sweep(&runs[0].1.splits[at].scores, &evidence.groups[at].labels);
         // One point at each step of recall; the thresholds between only add false alarms.
         let steps: Vec<_> = sweep

@@ -49,7 +49,7 @@ impl Evidence {
         let (mut runs, mut curves) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
         for (method, seed) in params.scored.iter().copied() {
             runs.entry(method).or_default().push((seed, context.read_value(&format!("scores/{method}/{seed}"))?));
-            for network in ["encoder", "pairs"] {
+            for network in ["encoder", "pairs", "cross-encoder"] {
                 let input = format!("{}/{network}.curve", saved::folder(method, seed));
                 if context.task().inputs.contains_key(&input) {
                     curves.entry((method, network)).or_default().push((seed, context.read_value(&input)?));
@@ -86,7 +86,7 @@ impl Evidence {
 
     /// A twin; or, where there is none, the listing that the methods most often took for one.
     fn anchor(&self, split: usize, row: usize, group: &Group) -> usize {
-        let informed = self.runs.iter().filter(|(method, _)| **method != Method::Random).flat_map(|(_, runs)| runs);
+        let informed = self.runs.iter().filter(|(method, _)| method.compares_pairs()).flat_map(|(_, runs)| runs);
         let suspects: Vec<u32> = informed.flat_map(|(_, scores)| scores.splits[split].pairs[row]).collect();
         let votes = |listing: &u32| (suspects.iter().filter(|suspect| *suspect == listing).count(), *listing);
         let most_suspected = || group.iter().map(|member| member.row).max_by_key(votes).unwrap_or_default();
@@ -97,7 +97,10 @@ impl Evidence {
     pub fn outcomes(&self, method: Method, split: usize) -> impl Iterator<Item = (usize, bool, bool)> {
         let labels = &self.groups[split].labels;
         self.runs[&method].iter().flat_map(move |(_, run)| {
-            labels.iter().enumerate().map(move |(group, label)| (group, run.splits[split].predicts(group), *label))
+            labels
+                .iter()
+                .enumerate()
+                .map(move |(group, label)| (group, run.splits[split].predicts(group, *label), *label))
         })
     }
 }

@@ -36,7 +36,7 @@ pub fn write(context: &dyn TaskContext, evidence: &Evidence) -> Result<(), Failu
 
 fn thresholds(evidence: &Evidence) -> Result<Vec<u8>, Failure> {
     let mut csv = Csv::new(["method", "split", "seed", "threshold", "tuned_on", "tuning_f1"])?;
-    for (method, runs) in &evidence.runs {
+    for (method, runs) in evidence.runs.iter().filter(|(method, _)| !method.is_llm()) {
         for (at, split) in evidence.params.splits.iter().enumerate() {
             let tuning = evidence.params.protocol.tuning(*method, *split);
             for (seed, run) in runs {

@@ -10,12 +10,7 @@ use twinset_models::encoders::thumbnail;
 use super::evidence::Evidence;
 use crate::{
     embedding::unpack,
-    group_validity::{
-        data,
-        names::{Method, Part},
-        scoring::Scores,
-        vectors::Photos,
-    },
+    group_validity::{data, names::Part, scoring::Scores, vectors::Photos},
 };
 
 const SHOWN: usize = 6;
@@ -30,12 +25,12 @@ struct Mistake {
     pair: [u32; 2],
 }
 
-/// `None` if only `random` ran.
+/// `None` if no method names the pair that it found.
 pub fn worst(context: &dyn TaskContext, evidence: &Evidence) -> Result<Option<Markup>, Failure> {
     let tuning_f1 = |runs: &[(u32, Scores)]| {
         runs.iter().flat_map(|(_, run)| &run.splits).map(|split| split.tuning_f1).sum::<f64>() / runs.len() as f64
     };
-    let informed = evidence.runs.iter().filter(|(method, _)| **method != Method::Random);
+    let informed = evidence.runs.iter().filter(|(method, _)| method.compares_pairs());
     let Some((method, runs)) = informed.max_by(|a, b| tuning_f1(a.1).total_cmp(&tuning_f1(b.1))) else {
         return Ok(None);
     };
@@ -78,8 +73,8 @@ pub fn worst(context: &dyn TaskContext, evidence: &Evidence) -> Result<Option<Ma
 fn ranked(evidence: &Evidence, run: &Scores, label: bool) -> Vec<Mistake> {
     let mut mistakes = Vec::new();
     for (split, (groups, scores)) in evidence.groups.iter().zip(&run.splits).enumerate() {
-        for group in
-            (0..groups.labels.len()).filter(|group| groups.labels[*group] == label && scores.predicts(*group) != label)
+        for group in (0..groups.labels.len())
+            .filter(|group| groups.labels[*group] == label && scores.predicts(*group, label) != label)
         {
             let pair = evidence.twins(&groups.members[group]).filter(|_| label).unwrap_or(scores.pairs[group]);
             mistakes.push(Mistake { split, group, margin: (scores.scores[group] - scores.threshold).abs(), pair });

@@ -7,10 +7,12 @@ mod mistakes;
 mod page;
 mod summary;
 mod uncertainty;
+mod usage;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use twinset_common::{Failure, TaskContext};
+use twinset_toolkit::export::Grid;
 
 use super::{
     brief::Brief,
@@ -22,7 +24,7 @@ use summary::Summary;
 use uncertainty::Uncertainty;
 
 pub const KIND: &str = "report-group-validity";
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 #[derive(Serialize, Deserialize)]
 pub struct Params {
@@ -40,6 +42,8 @@ pub struct Params {
     left_out: Vec<String>,
     notes: Vec<String>,
     sweep: Option<Comparison>,
+    /// Which language model answered, and whether on the workers' own GPUs.
+    llm: Option<(String, bool)>,
 }
 
 impl Params {
@@ -63,6 +67,7 @@ impl Params {
             left_out: brief.settings.leave_out.clone(),
             notes: brief.notes.clone(),
             sweep,
+            llm: brief.llm.as_ref().map(|llm| (llm.identity.clone(), llm.has_own_server())),
         }
     }
 
@@ -74,7 +79,7 @@ impl Params {
 
 /// Whether the report needs the plan's input of this name.
 pub fn reads(input: &str) -> bool {
-    let kinds = ["ids", "titles", "markets", "photos", "packs", "unreadable", "members", "labels", "scores"];
+    let kinds = ["ids", "titles", "markets", "photos", "packs", "unreadable", "members", "labels", "scores", "usage"];
     input == "products/test"
         || input.ends_with(".curve")
         || input.split_once('/').is_some_and(|(kind, _)| kinds.contains(&kind))
@@ -91,6 +96,11 @@ pub fn run(context: &dyn TaskContext) -> Result<Value, Failure> {
     }
     let charts = charts::write(context, &evidence, &uncertainty)?;
     let mistakes = mistakes::worst(context, &evidence)?;
-    context.write("report.html", page::render(&evidence, &summary, &uncertainty, &charts, mistakes).into_bytes())?;
-    Ok(json!({ "table": format!("{}\n{}", summary.f1.text(), summary.accuracy.text()) }))
+    let usage = usage::write(context, &evidence)?;
+    context.write(
+        "report.html",
+        page::render(&evidence, &summary, &uncertainty, &charts, mistakes, usage.as_ref()).into_bytes(),
+    )?;
+    let tables = [Some(&summary.f1), Some(&summary.accuracy), usage.as_ref()].into_iter().flatten();
+    Ok(json!({ "table": tables.map(Grid::text).collect::<Vec<_>>().join("\n") }))
 }

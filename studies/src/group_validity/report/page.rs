@@ -1,7 +1,7 @@
 //! `report.html`.
 
 use maud::{Markup, PreEscaped, html};
-use twinset_toolkit::page::page;
+use twinset_toolkit::{export::Grid, page::page};
 
 use super::{
     charts::Charts,
@@ -25,6 +25,7 @@ pub fn render(
     uncertainty: &Uncertainty,
     charts: &Charts,
     mistakes: Option<Markup>,
+    usage: Option<&Grid>,
 ) -> String {
     let params = &evidence.params;
     let body = html! {
@@ -38,6 +39,7 @@ pub fn render(
         (figures(&charts.f1))
         (summary.accuracy.html())
         (summary.concatenated.html())
+        @if let Some(usage) = usage { h2 { "The language model" } (usage.html()) }
         h2 { "How sure the figures are" }
         p {
             "Groups share listings, so these intervals come from " (DRAWS) " resamplings of test products, not of groups. "
@@ -72,8 +74,9 @@ fn method(evidence: &Evidence) -> Markup {
         } }
         @if evidence.runs.keys().copied().any(Method::is_bootstrapped) {
             li {
-                "Repeats are seeds, except that cosine has no randomness: its repeats are bootstrap draws of the test groups"
-                @if params.protocol == Protocol::Default { ", after repeat 0, which is the test set as it is" } "."
+                "Repeats are seeds, except that cosine and the cross-encoder run once: their repeats are bootstrap draws of the test groups, "
+                "after repeat 0, which is the test set as it is"
+                @if params.protocol == Protocol::Original { " (for cosine, that is a draw too)" } "."
             }
         }
         @if !params.sampled.is_empty() {

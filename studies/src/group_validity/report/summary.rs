@@ -107,7 +107,8 @@ fn write_predictions(
     let (split, mut file, mut confusions) =
         (params.splits[at], String::from("repeat,i,score,pred,label\n"), Vec::new());
     for (repeat, run) in repeats {
-        let resampled = method.is_bootstrapped() && (repeat > 0 || params.protocol == Protocol::Original);
+        let resampled = method.is_bootstrapped()
+            && (repeat > 0 || (params.protocol, method) == (Protocol::Original, Method::Cosine));
         let rows = if resampled {
             resample(labels.len(), Digest::of(format!("{split}/{repeat}")).to_u64())
         } else {
@@ -115,14 +116,12 @@ fn write_predictions(
         };
         let (scores, mut confusion) = (&run.splits[at], Confusion::default());
         for row in rows.into_iter().map(|row| row as usize) {
-            writeln!(
-                file,
-                "{repeat},{row},{},{},{}",
-                scores.scores[row],
-                u8::from(scores.predicts(row)),
-                u8::from(labels[row])
-            )?;
-            confusion.count(scores.predicts(row), labels[row]);
+            let label = u8::from(labels[row]);
+            match scores.answer(row) {
+                Some(answer) => writeln!(file, "{repeat},{row},{},{},{label}", scores.scores[row], u8::from(answer))?,
+                None => writeln!(file, "{repeat},{row},,,{label}")?,
+            }
+            confusion.count(scores.predicts(row, labels[row]), labels[row]);
         }
         confusions.push(confusion);
     }
@@ -151,7 +150,15 @@ fn grid(
     rows.push(row("mean".into(), &|splits| {
         format!("{:.3}", splits.iter().map(|repeats| figure(repeats).0).sum::<f64>() / splits.len() as f64)
     }));
-    let kinds = evidence.runs.keys().map(|method| if method.is_bootstrapped() { "bootstrap" } else { "seeds" });
+    let kinds = evidence.runs.keys().map(|method| {
+        if method.is_bootstrapped() {
+            "bootstrap"
+        } else if method.is_llm() {
+            "runs"
+        } else {
+            "seeds"
+        }
+    });
     rows.push(
         ["repeats".to_string()]
             .into_iter()
@@ -164,6 +171,10 @@ fn grid(
     }
     if !params.left_out.is_empty() {
         caption += &format!(" Left out: {}.", params.left_out.join(", "));
+    }
+    let scores = evidence.runs.values().flatten().flat_map(|(_, run)| &run.splits).flat_map(|split| &split.scores);
+    if let lacking @ 1.. = scores.filter(|score| score.is_nan()).count() {
+        caption += &format!(" No answer, counted as wrong: {lacking}.");
     }
     if !params.missing.is_empty() {
         caption += &format!(" Incomplete: {} runs failed.", params.missing.len());
