@@ -41,7 +41,8 @@ struct Tally {
 async fn complete(State(simulation): State<Arc<Simulation>>, request: String) -> impl IntoResponse {
     let tally = || simulation.tally.lock().unwrap();
     let first_call = *tally().first_call.get_or_insert_with(Instant::now);
-    let place = if simulation.refuses { simulation.places.try_acquire().ok() } else { simulation.places.acquire().await.ok() };
+    let place =
+        if simulation.refuses { simulation.places.try_acquire().ok() } else { simulation.places.acquire().await.ok() };
     if place.is_none() {
         tally().refused += 1;
         return (StatusCode::SERVICE_UNAVAILABLE, [(CONTENT_TYPE, "application/json")], "{}".into());
@@ -70,7 +71,10 @@ async fn main() -> Result<()> {
         refuses: env::var_os("REFUSE").is_some(),
         tally: Mutex::default(),
     };
-    let routes = Router::new().route("/v1/chat/completions", post(complete)).route("/health", get(tally)).with_state(Arc::new(simulation));
+    let routes = Router::new()
+        .route("/v1/chat/completions", post(complete))
+        .route("/health", get(tally))
+        .with_state(Arc::new(simulation));
     if let Some(socket) = flag("--uds") {
         return Ok(axum::serve(UnixListener::bind(socket)?, routes).await?);
     }

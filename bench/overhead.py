@@ -4,7 +4,7 @@
     python bench/overhead.py [--s3 s3://bucket/prefix]
 
 Every rate is the median of three runs, from the first submission to the last result, with the workers already up.
-Each system runs in several shapes, and its best counts.
+Each system runs in several shapes, and its best counts. HyperQueue listens on all interfaces.
 """
 
 import argparse

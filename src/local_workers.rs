@@ -137,7 +137,8 @@ async fn keep_alive(mut command: Command, grace: Duration, replace_all: bool, st
         match status.code() {
             Some(code) if code == i32::from(UNFIT) => bail!("no worker here can run the language model's server"),
             Some(0) if !replace_all => return Ok(()),
-            Some(_) if !replace_all => bail!("a worker ended ({status})"),
+            // Any other code is a panic's.
+            Some(1 | 2) if !replace_all => bail!("a worker ended ({status})"),
             code if !heard || (code.is_some() && started.elapsed() < BRIEFLY) => false_starts += 1,
             _ => false_starts = 0,
         }

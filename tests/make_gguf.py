@@ -45,7 +45,10 @@ def describe(writer: Any, config: dict[str, Any]) -> None:
 
 
 def add_weights(writer: Any, config: dict[str, Any]) -> None:
-    file, names = fetch("model.safetensors"), gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+    file, names = (
+        fetch("model.safetensors"),
+        gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"]),
+    )
     data_start, q8 = 8 + int.from_bytes(file[:8], "little"), gguf.GGMLQuantizationType.Q8_0
     entries = json.loads(file[8:data_start])
     entries.pop("__metadata__", None)

@@ -3,7 +3,10 @@
 use std::{sync::Arc, time::Duration};
 
 use serde_json::json;
-use twinset_common::{Digest, Failure, Job, Resource, StudyId, Task, llm::{LlmHints, Server, Service, Vllm}};
+use twinset_common::{
+    Digest, Failure, Job, Resource, StudyId, Task,
+    llm::{LlmHints, Server, Service, Vllm},
+};
 use twinset_coordinator::scheduler::{Event::*, *};
 
 fn task(name: &str) -> Task {
@@ -260,7 +263,12 @@ fn asking(name: &str, mode: &str, pinned: bool, server: Server) -> Task {
 }
 
 fn on_own_server(name: &str, mode: &str, pinned: bool) -> Task {
-    asking(name, mode, pinned, Server::Own(Vllm { weights: "w".into(), image: None, options: Vec::new(), start_seconds: 1 }))
+    asking(
+        name,
+        mode,
+        pinned,
+        Server::Own(Vllm { weights: "w".into(), image: None, options: Vec::new(), start_seconds: 1 }),
+    )
 }
 
 fn join_with_gpu(worker: u64) -> Event {

@@ -48,6 +48,13 @@ pub fn launch(SlurmArgs { study, out, dry_run, intake_in_job }: SlurmArgs, site:
 
     let (folder, session) = (ResultFolder::claim(out)?, Session::open(site, Role::Guest)?);
     let ((location, chain), slurm, store) = (place(site)?, Slurm(site.runtime.clone()), &session.store);
+    let version = env!("CARGO_PKG_VERSION").to_string();
+    if let Some((id, other)) = Order::open(store)?.into_iter().find(|(_, order)| order.version != version) {
+        bail!(
+            "the study {id} runs on Twinset {}, and versions do not mix; wait for it, cancel it, or use another store",
+            other.version
+        );
+    }
     let Scripts { coordinator, worker } = scripts(&settings, &location, &chain, cuda, true)?;
     let pool = format!("{:.6}", Digest::of(&worker));
     // A rejected script must not replace the one that a running chain uses.
@@ -64,11 +71,12 @@ pub fn launch(SlurmArgs { study, out, dry_run, intake_in_job }: SlurmArgs, site:
     (request.device, request.out) = (if cuda { Device::Cuda } else { Device::Cpu }.into(), Some(folder.path.clone()));
     let limit = if intake_in_job { None } else { Some(start + INTAKE_HERE) };
     let (id, submission) = submit(&session, &study.study, &request, limit)?;
-    let order = Order { request, chain: chain.clone(), pool, limits: settings.limits(cuda)?, closed: false };
+    let order = Order { request, chain: chain.clone(), pool, limits: settings.limits(cuda)?, version, closed: false };
+    check_means(&order, &submission)?;
     chain.write(&chain.worker_script(&order.pool), worker.as_bytes())?;
     chain.write(&chain.coordinator_script(), coordinator.as_bytes())?;
     place_order(store, id, &order, &submission)?;
-    let job = slurm.jobs(&chain.name).and_then(|jobs| chain.extend(&slurm, &jobs)).or_else(|error| {
+    let job = chain.renew(&slurm).or_else(|error| {
         store.cancel(id, Some(&error.to_string()))?;
         store.remove_slurm_order(id)?;
         Err(error)
@@ -132,6 +140,16 @@ fn submit(session: &Session, study: &str, request: &Request, limit: Option<Insta
     Ok((id, submission))
 }
 
+/// Fails if the study would wait for ever for a GPU.
+pub fn check_means(order: &Order, Submission { study, brief, .. }: &Submission) -> Result<()> {
+    let needs_gpu = twinset_studies::STUDIES.named(study).is_ok_and(|study| study.needs_own_server(brief));
+    ensure!(
+        !needs_gpu || order.limits.gpus > 0,
+        "the language model's server needs `gpus` under [slurm], or give --base-url"
+    );
+    Ok(())
+}
+
 fn place_order(store: &Store, id: StudyId, order: &Order, submission: &Submission) -> Result<()> {
     let open = Order::open(store)?;
     if open.is_empty() {
@@ -141,11 +159,17 @@ fn place_order(store: &Store, id: StudyId, order: &Order, submission: &Submissio
         })?;
     }
     // The same study again, with other Slurm settings, must not keep both kinds of job.
-    for (earlier, old) in open.into_iter().filter(|(_, old)| old.request.source == order.request.source) {
-        if old.request.device == order.request.device {
+    for (earlier, old) in open {
+        if old.request.out == order.request.out {
+            // Whichever ended last would write over the other's results.
+            tell(format_args!("This replaces the study {earlier}, which had the same result folder."));
+            store.cancel(earlier, None)?;
+            Order::close(store, earlier)?;
+        } else if old.request.source == order.request.source && old.request.device == order.request.device {
             store.put_slurm_order(earlier, &Order { request: old.request, ..order.clone() })?;
         }
     }
+    order.chain.set_setbacks(&order.pool, 0)?;
     order.chain.set_fruitless_starts(0)?;
     store.put_slurm_order(id, order)?;
     if !submission.brief.is_null() {

@@ -8,6 +8,7 @@ use twinset_coordinator::slurm::{Chain, Error, Foreman, Order, START_LIMIT, Slur
 
 use super::{
     coordinator::{LOOK_AGAIN, Post},
+    slurm::check_means,
     start::finish,
 };
 use crate::{
@@ -77,8 +78,10 @@ fn see_through(id: StudyId, order: Order, store: Store, site: &Site) -> Option<S
     let deliver = || {
         let Submission { study, brief, time } = store.submission(id)?;
         if store.outcome(id)?.is_none() {
+            let request = order.request.clone();
+            let take_in = move |store: &Store| session::submit(store, id, &study, &request, time);
             if brief.is_null()
-                && let Err(error) = session.work(move |store| session::submit(store, id, &study, &order.request, time))
+                && let Err(error) = session.work(take_in).and_then(|submission| check_means(&order, &submission))
             {
                 if !site.stop.is_set() {
                     store.end(id, &Outcome::failed(&error))?;

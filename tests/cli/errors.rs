@@ -82,7 +82,7 @@ fn a_failed_training_leaves_the_rest_of_the_study_and_is_not_cached() {
     rig.settings("", "learning_rate = 1e30");
     for _ in 0..2 {
         let error = fail(&mut rig.command("run catalog --out out"));
-        assert!(error.contains("train attention, seed 1: training diverged"), "{error}");
+        assert!(error.contains("train attention, seed 0 (and 1 more): training diverged"), "{error}");
         assert!(rig.table("out/summary.csv").iter().all(|row| row["method"] != "attention"));
         assert!(
             rig.path("out/predictions/projection/5.csv").exists()

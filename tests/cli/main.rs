@@ -1,22 +1,22 @@
 //! The `twinset` binary, driven as a user drives it, on the example catalog and tiny random models.
 
+mod cross_encoder;
 mod disasters;
 mod embed;
 mod errors;
 mod faults;
 mod inputs;
 mod leaks;
+mod llm;
 mod network;
+mod own_server;
 mod parts;
 mod results;
 mod reuse;
 mod rig;
 mod s3;
+mod scripted_server;
 mod slurm;
 mod stores;
 mod sweeps;
 mod upkeep;
-mod cross_encoder;
-mod llm;
-mod own_server;
-mod scripted_server;

@@ -38,7 +38,9 @@ fn rig_with_program(name: &str, script: &str, settings: &str) -> Rig {
 
 fn llm(rig: &Rig, flags: &str) -> Command {
     let mut command = rig.command(&format!("llm groups --output out --n-runs 2 {flags}"));
-    command.env("PATH", format!("{}:{}", rig.path("bin").display(), std::env::var("PATH").unwrap())).env("CUDA_VISIBLE_DEVICES", "3");
+    command
+        .env("PATH", format!("{}:{}", rig.path("bin").display(), std::env::var("PATH").unwrap()))
+        .env("CUDA_VISIBLE_DEVICES", "3");
     command
 }
 
@@ -48,7 +50,8 @@ fn processes(rig: &Rig) -> Vec<[u32; 2]> {
 }
 
 fn wait_until_none_is_left(rig: &Rig) {
-    let lives = |process: &u32| fs::read_to_string(format!("/proc/{process}/stat")).is_ok_and(|state| !state.contains(") Z"));
+    let lives =
+        |process: &u32| fs::read_to_string(format!("/proc/{process}/stat")).is_ok_and(|state| !state.contains(") Z"));
     wait_until("no server is left", || !processes(rig).iter().flatten().any(lives));
 }
 
@@ -64,8 +67,16 @@ fn each_gpu_gets_a_private_server_with_the_recipe_and_a_replay_needs_none() {
     let server = slow_server(&rig);
     succeed(llm(&rig, "").env("CUDA_VISIBLE_DEVICES", "2,5"));
     let starts = rig.read("starts");
-    assert!(starts.lines().count() == 2 && starts.contains("700 gpu=2 nccl=none serve") && starts.contains("700 gpu=5 "), "{starts}");
-    for part in ["--quantization fp8 --kv-cache-dtype fp8", "--max-model-len 6144 --enforce-eager", "--reasoning-parser gemma4", "--tensor-parallel-size 1 --uds"] {
+    assert!(
+        starts.lines().count() == 2 && starts.contains("700 gpu=2 nccl=none serve") && starts.contains("700 gpu=5 "),
+        "{starts}"
+    );
+    for part in [
+        "--quantization fp8 --kv-cache-dtype fp8",
+        "--max-model-len 6144 --enforce-eager",
+        "--reasoning-parser gemma4",
+        "--tensor-parallel-size 1 --uds",
+    ] {
         assert!(starts.contains(part), "{part}: {starts}");
     }
     wait_until_none_is_left(&rig);
@@ -87,18 +98,27 @@ fn in_an_image_it_gets_the_gpu_its_weights_and_the_settings_for_nccl() {
     let _server = slow_server(&rig);
     succeed(&mut llm(&rig, "--modes none"));
     let starts = rig.read("starts");
-    for part in ["exec --nv --env NCCL_NET_PLUGIN=none --env NCCL_IB_DISABLE=1", "weights\" --mount type=bind", "groups/vllm.sif vllm serve"] {
+    for part in [
+        "exec --nv --env NCCL_NET_PLUGIN=none --env NCCL_IB_DISABLE=1",
+        "weights\" --mount type=bind",
+        "groups/vllm.sif vllm serve",
+    ] {
         assert!(starts.contains(part), "{part}: {starts}");
     }
 }
 
 #[test]
 fn a_server_that_dies_or_hangs_is_started_again_and_one_whose_worker_is_killed_ends() {
-    let (rig, hangs) = (rig_with_program("vllm", STAND_IN, "workers = 2\ntimeout_seconds = 2"), Arc::new(AtomicBool::new(false)));
+    let (rig, hangs) =
+        (rig_with_program("vllm", STAND_IN, "workers = 2\ntimeout_seconds = 2"), Arc::new(AtomicBool::new(false)));
     let hanging = hangs.clone();
-    let server = ScriptedServer::start(move |_| (sleep(Duration::from_millis(if hanging.load(Relaxed) { 3000 } else { 50 })), says("yes")).1);
+    let server = ScriptedServer::start(move |_| {
+        (sleep(Duration::from_millis(if hanging.load(Relaxed) { 3000 } else { 50 })), says("yes")).1
+    });
     server.also_on_socket(&rig.path("socket"));
-    let mut run = Process(llm(&rig, "").stdout(Stdio::null()).stderr(fs::File::create(rig.path("run.log")).unwrap()).spawn().unwrap());
+    let mut run = Process(
+        llm(&rig, "").stdout(Stdio::null()).stderr(fs::File::create(rig.path("run.log")).unwrap()).spawn().unwrap(),
+    );
     let wait_for = |starts: usize| {
         wait_until("the server is started", || processes(&rig).len() == starts);
         hangs.store(false, Relaxed);
@@ -123,5 +143,10 @@ fn a_server_that_will_not_start_shows_the_end_of_its_log() {
     let rig = rig_with_program("vllm", "echo try >> starts; seq 1000 >&2; echo 'CUDA out of memory' >&2; exit 1", "");
     let error = fail(&mut llm(&rig, ""));
     assert!(error.contains("CUDA out of memory"), "{error}");
-    assert!(error.contains("started 3 times in vain") && !error.contains("  900\n") && rig.read("starts").lines().count() == 3, "{error}");
+    assert!(
+        error.contains("started 3 times in vain")
+            && !error.contains("  900\n")
+            && rig.read("starts").lines().count() == 3,
+        "{error}"
+    );
 }

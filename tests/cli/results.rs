@@ -5,7 +5,10 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use serde_json::json;
 use twinset_common::Digest;
 
-use crate::{rig::{Rig, Row, succeed, model}, scripted_server::{ScriptedServer, says}};
+use crate::{
+    rig::{Rig, Row, model, succeed},
+    scripted_server::{ScriptedServer, says},
+};
 
 fn number(row: &Row, column: &str) -> f64 {
     row[column].parse().unwrap()
@@ -147,8 +150,12 @@ fn an_earlier_result_is_replaced_and_the_users_own_files_stay() {
     ignore = "the hashes depend on the platform's exp and log"
 )]
 fn no_kind_of_task_changes_its_output_without_a_new_version() {
-    let (rig, server) = (Rig::new(), ScriptedServer::start(|call| says(["Yes.", "no", "maybe"][call.prompt.len() % 3])));
-    rig.settings(&format!("cross_encoder_model = '{}'", model("cross-bert")), "epochs = 8\n[cross_encoder]\nmax_pairs = 100");
+    let (rig, server) =
+        (Rig::new(), ScriptedServer::start(|call| says(["Yes.", "no", "maybe"][call.prompt.len() % 3])));
+    rig.settings(
+        &format!("cross_encoder_model = '{}'", model("cross-bert")),
+        "epochs = 8\n[cross_encoder]\nmax_pairs = 100",
+    );
     let record = rig.run("out", "--methods random,cosine,projection,attention,cross-encoder");
     // The tasks that ask and collect also record how long calls took, so their answers stand in for them.
     let asked = rig.run("llm", &format!("--methods llm-none --max-rows 20 --base-url {} --model tiny", server.url));
@@ -161,7 +168,8 @@ fn no_kind_of_task_changes_its_output_without_a_new_version() {
             .or_default()
             .push(manifest["outputs"].to_string());
     }
-    for task in asked["tasks"].as_array().unwrap().iter().filter(|task| task["kind"].as_str().unwrap().contains("llm")) {
+    for task in asked["tasks"].as_array().unwrap().iter().filter(|task| task["kind"].as_str().unwrap().contains("llm"))
+    {
         let answers = asked["files"]["llm-none/run_1/groups_8.jsonl"]["digest"].as_str().unwrap();
         outputs.insert(format!("{} {}", task["kind"].as_str().unwrap(), task["version"]), vec![answers.into()]);
     }

@@ -20,7 +20,11 @@ pub enum Answer {
 
 pub fn completion(message: Value, finish_reason: &str) -> Answer {
     let usage = json!({ "prompt_tokens": 100, "completion_tokens": 3 });
-    Answer::Http(200, "", json!({ "choices": [{ "message": message, "finish_reason": finish_reason }], "usage": usage }).to_string())
+    Answer::Http(
+        200,
+        "",
+        json!({ "choices": [{ "message": message, "finish_reason": finish_reason }], "usage": usage }).to_string(),
+    )
 }
 
 pub fn says(content: &str) -> Answer {
@@ -65,7 +69,12 @@ impl ScriptedServer {
     pub fn start(script: impl Fn(&Call) -> Answer + Send + Sync + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("http://{}/v1", listener.local_addr().unwrap());
-        let server = Self { url, calls: Arc::default(), root: Arc::new(Mutex::new("/weights/first".into())), script: Arc::new(script) };
+        let server = Self {
+            url,
+            calls: Arc::default(),
+            root: Arc::new(Mutex::new("/weights/first".into())),
+            script: Arc::new(script),
+        };
         server.accept(move || listener.accept().unwrap().0);
         server
     }
@@ -100,11 +109,20 @@ impl ScriptedServer {
         stream.read_exact(&mut body).ok()?;
         let answer = match head.first()?.split(' ').nth(1)? {
             "/health" => Answer::Http(200, "", String::new()),
-            "/v1/models" => Answer::Http(200, "", json!({ "data": [{ "id": "tiny", "root": *self.root.lock().unwrap() }] }).to_string()),
+            "/v1/models" => Answer::Http(
+                200,
+                "",
+                json!({ "data": [{ "id": "tiny", "root": *self.root.lock().unwrap() }] }).to_string(),
+            ),
             _ => self.complete(serde_json::from_slice(&body).unwrap(), header("authorization: Bearer ")),
         };
         let Answer::Http(status, headers, body) = answer else { return None };
-        stream.get_mut().write_all(format!("HTTP/1.1 {status} -\r\n{headers}content-length: {}\r\n\r\n{body}", body.len()).as_bytes()).ok()
+        stream
+            .get_mut()
+            .write_all(
+                format!("HTTP/1.1 {status} -\r\n{headers}content-length: {}\r\n\r\n{body}", body.len()).as_bytes(),
+            )
+            .ok()
     }
 
     fn complete(&self, request: Value, key: String) -> Answer {

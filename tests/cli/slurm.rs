@@ -183,7 +183,9 @@ fn cluster_rejections_are_reported_and_cancel_leaves_no_job() {
     assert!(slurm("squeue --noheader").is_empty() && rig.status()["studies"] == serde_json::json!([]));
 
     with_slurm_table(&rig, "partition = 'brief'\n[slurm.coordinator]\npartition = 'main'\noptions = ['--hold']");
-    rig.printed("slurm catalog");
+    rig.printed("slurm catalog --out out --seeds 1");
+    rig.printed("slurm catalog --out out");
+    assert_eq!(rig.status()["studies"][0]["state"], "cancelled");
     let job = jobs(&rig, "coordinator", "PENDING");
     assert!(rig.printed("status").contains("not submitting until Slurm starts the coordinator job"));
     slurm(&format!("scontrol delete PartitionName=brief && scontrol release {}", job[0]["id"]));

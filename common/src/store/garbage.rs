@@ -7,6 +7,10 @@
 use std::{
     collections::HashSet,
     fs,
+    sync::{
+        Mutex, PoisonError,
+        mpsc::{self, RecvTimeoutError},
+    },
     time::{Duration, Instant, SystemTime},
 };
 
@@ -19,7 +23,7 @@ use super::{Result, Store, StoreError, absent_if_damaged, requests::fan_out, to_
 use crate::{Digest, StudyId, TaskKey};
 
 const MARK: &str = "collection";
-/// A collection renews its mark before each batch of deletions, so one that stands this long is dead.
+/// A collection renews its mark every few seconds, so one that stands this long is dead.
 const STALL: Duration = Duration::from_secs(30);
 const BATCH: usize = 256;
 /// No write to a folder takes this long, so a temporary file of this age was left by a crash.
@@ -120,18 +124,26 @@ impl Store {
     ) -> Result<Collected, E> {
         let Some(epoch) = epoch else { return Ok(self.sort_out(age, pins()?)?.0) };
         self.set_mark(Mark::Deleting)?;
-        let (mut mark, mut renewed) = (self.mark()?, Instant::now());
+        let mark = Mutex::new(self.mark()?);
+        // A writer that took this collection for dead may have pinned something since.
+        let renew = || {
+            let mut mark = mark.lock().unwrap_or_else(PoisonError::into_inner);
+            if self.highest_epoch()? != epoch || self.mark()? != *mark {
+                return Err(StoreError::CollectionOvertaken);
+            }
+            let next = Mark::Deleting(Uuid::new_v4());
+            self.put(MARK, to_json(&next)?).map(|()| *mark = Some(next))
+        };
         let collect = || {
-            let (mut collected, garbage) = self.sort_out(age, pins()?)?;
+            let (mut collected, garbage) = std::thread::scope(|scope| {
+                let (_sorting, sorted) = mpsc::channel::<()>();
+                scope.spawn(move || {
+                    while sorted.recv_timeout(STALL / 10) == Err(RecvTimeoutError::Timeout) && renew().is_ok() {}
+                });
+                Ok::<_, E>(self.sort_out(age, pins()?)?)
+            })?;
             for batch in garbage.iter().flat_map(|names| names.chunks(BATCH)) {
-                // A writer that took this collection for dead may have pinned something since.
-                if self.highest_epoch()? != epoch || self.mark()? != mark {
-                    return Err(StoreError::CollectionOvertaken.into());
-                }
-                if renewed.elapsed() > STALL / 10 {
-                    self.set_mark(Mark::Deleting)?;
-                    (mark, renewed) = (self.mark()?, Instant::now());
-                }
+                renew()?;
                 fan_out(batch, self.requests_at_once(), |name| self.delete(name))?;
             }
             self.remove_abandoned_writes(&mut collected.removed);

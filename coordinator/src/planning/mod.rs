@@ -164,7 +164,8 @@ impl Planning {
             News::GaveUp { job, cause } => self.fail(job, &cause),
             News::Damaged { artifact, reader } => self.repair(artifact, reader)?,
             News::Collect { request, reply } => {
-                reply.send(gc::collect(&self.store, self.epoch, self.studies, request)).ok();
+                let failed = self.watched.values().flat_map(|watched| watched.failed.clone()).collect();
+                reply.send(gc::collect(&self.store, self.epoch, self.studies, &failed, request)).ok();
                 // What the ledger remembers may be gone.
                 self.ledger = Ledger::new(self.store.clone());
                 Vec::from_iter(self.watched.keys().copied()).into_iter().try_for_each(|id| self.plan(id))?;

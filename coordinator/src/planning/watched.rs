@@ -23,7 +23,7 @@ pub struct Watched {
     pub watchers: Vec<watch::Sender<StudyUpdate>>,
     pub queued: bool,
     counted: HashMap<TaskKey, u32>,
-    failed: HashMap<TaskKey, String>,
+    pub failed: HashMap<TaskKey, String>,
     computed: HashSet<TaskKey>,
     pub retries: VecDeque<String>,
     pub progress: Progress,

@@ -53,12 +53,17 @@ struct Tracked {
 pub struct Allocator {
     jobs: BTreeMap<String, Tracked>,
     /// Rejected submissions, and jobs that ended with nothing done, since a job last proved useful.
-    setbacks: u32,
+    pub setbacks: u32,
     last_setback: String,
     not_before: Duration,
 }
 
 impl Allocator {
+    /// Goes on from an earlier coordinator's setbacks, with one try left at the least.
+    pub fn after(setbacks: u32) -> Self {
+        Self { setbacks: setbacks.min(SETBACK_LIMIT - 1), ..Self::default() }
+    }
+
     pub fn submitted(&mut self, id: String, now: Duration) {
         self.jobs.entry(id).or_insert(Tracked { needed_at: now, achieved: 0, useful: false, cancelled: false });
     }
@@ -79,7 +84,7 @@ impl Allocator {
     ) -> Decision {
         let live: Vec<_> = jobs.iter().filter(|(job, _)| !job.has_ended()).collect();
         self.note_ends(now, jobs, log);
-        let for_gpus = backlog.llm + if limits.cuda { backlog.gpu } else { 0 };
+        let for_gpus = if limits.gpus > 0 { backlog.llm } else { 0 } + if limits.cuda { backlog.gpu } else { 0 };
         // Several trainings can share a GPU, but each is faster with one of its own.
         let wanted = (backlog.cpu + for_gpus).div_ceil(limits.slots).max(for_gpus.div_ceil(limits.gpus.max(1)));
         let (mut decision, mut coming) = (Decision::default(), 0);

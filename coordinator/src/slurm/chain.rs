@@ -89,8 +89,17 @@ impl Chain {
         }
     }
 
-    /// Ends the chain and says so, unless an order came meanwhile. `twinset slurm` places its order before it looks
-    /// for a waiting job, and this looks for orders after it has cancelled them, so no order is left without a job.
+    /// Queues a coordinator job in place of any that waits, which has an older script and environment.
+    pub fn renew(&self, slurm: &Slurm) -> Result<String, Error> {
+        let (jobs, name) = (slurm.jobs(&self.name)?, self.coordinator_name());
+        let id = slurm.submit(&self.coordinator_script(), &name)?;
+        // Should this fail, the older job only runs first.
+        slurm.cancel(jobs.iter().filter(|job| job.name == name && job.is_pending()).map(|job| &job.id)).ok();
+        Ok(id)
+    }
+
+    /// Ends the chain and says so, unless an order came meanwhile. `twinset slurm` places its order before it queues
+    /// a job, and this looks for orders after it has cancelled them, so no order is left without a job.
     pub fn wind_up(
         &self,
         store: &Store,
@@ -121,10 +130,27 @@ impl Chain {
 
     /// The count is a file, so that starts which never reach the store are counted too.
     pub fn fruitless_starts(&self) -> u32 {
-        fs::read_to_string(self.folder.join("starts")).ok().and_then(|count| count.parse().ok()).unwrap_or(0)
+        self.count("starts")
     }
 
     pub fn set_fruitless_starts(&self, count: u32) -> Result<(), Error> {
-        self.write(&self.folder.join("starts"), count.to_string().as_bytes())
+        self.set_count("starts", count)
+    }
+
+    /// A pool's failed tries in a row. They outlast a coordinator job, or each would begin them anew.
+    pub fn setbacks(&self, pool: &str) -> u32 {
+        self.count(&format!("setbacks-{pool}"))
+    }
+
+    pub fn set_setbacks(&self, pool: &str, count: u32) -> Result<(), Error> {
+        if count == self.setbacks(pool) { Ok(()) } else { self.set_count(&format!("setbacks-{pool}"), count) }
+    }
+
+    fn count(&self, name: &str) -> u32 {
+        fs::read_to_string(self.folder.join(name)).ok().and_then(|count| count.parse().ok()).unwrap_or(0)
+    }
+
+    fn set_count(&self, name: &str, count: u32) -> Result<(), Error> {
+        self.write(&self.folder.join(name), count.to_string().as_bytes())
     }
 }

@@ -48,7 +48,9 @@ impl Foreman {
         if std::mem::replace(&mut self.situation, situation) != self.situation {
             self.rest = SHORTEST_REST;
         }
-        if overview.totals.commits + overview.totals.checkpoints + overview.totals.tasks_given_up > 0 {
+        // An owner that has lasted this long is alive, and the progress is then its to make.
+        let stands_by = coordinator.is_none() && self.start.elapsed() > HONEST_WAIT;
+        if stands_by || overview.totals.commits + overview.totals.checkpoints + overview.totals.tasks_given_up > 0 {
             self.note_progress()?;
         }
         if self.asked.as_ref().is_some_and(|(time, _)| time.elapsed() < self.rest) {
@@ -148,7 +150,10 @@ impl Foreman {
         let backlogs = studies.iter().filter_map(|id| overview.backlog.get(id));
         let backlog = backlogs.fold(Backlog::default(), |a, b| a + *b);
         let log = |id: &str| order.chain.log(&SlurmJob { id: id.into(), ..SlurmJob::default() }).display().to_string();
-        let allocator = self.allocators.entry(order.pool.clone()).or_default();
+        let allocator = self
+            .allocators
+            .entry(order.pool.clone())
+            .or_insert_with(|| Allocator::after(order.chain.setbacks(&order.pool)));
         let mut decision = allocator.decide(now, order.limits, backlog, &jobs, log);
         for _ in 0..decision.submit {
             self.rest = SHORTEST_REST;
@@ -164,6 +169,7 @@ impl Foreman {
                 }
             }
         }
+        order.chain.set_setbacks(&order.pool, allocator.setbacks)?;
         decision.cancel.iter().for_each(|id| tracing::info!(job = id, "giving an idle worker job back"));
         self.slurm.cancel(&decision.cancel)?;
         if decision.give_up {

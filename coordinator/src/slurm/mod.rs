@@ -43,6 +43,8 @@ pub struct Order {
     /// Orders with equal scripts share their worker jobs, and so their limits.
     pub pool: String,
     pub limits: Limits,
+    /// Of the Twinset that its jobs run.
+    pub version: String,
     /// The result folder is written, or the study has failed or was cancelled.
     pub closed: bool,
 }

@@ -94,9 +94,9 @@ impl Launch<'_> {
         command.push(self.worker_binary.map_or(Ok("twinset".into()), text)?);
         let (store, processes, slots) = (text(self.store)?, gpus.max(1).to_string(), settings.cpus.to_string());
         let device = if self.cuda { "cuda" } else { "cpu" };
-        let flags =
-            ["worker", "--store", &store, "--device", device, "--processes", &processes, "--slots", &slots, "--llm"];
+        let flags = ["worker", "--store", &store, "--device", device, "--processes", &processes, "--slots", &slots];
         command.extend(flags.map(String::from));
+        command.extend((gpus > 0).then(|| "--llm".into()));
         self.script("worker", &options, settings.time.as_ref(), &settings.options, &command)
     }
 

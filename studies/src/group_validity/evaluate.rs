@@ -79,8 +79,8 @@ impl Evaluation {
     fn split(&self, path: &Path, ending: &str) -> Result<Option<Split>, Error> {
         let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
         let Some(stem) = name.strip_suffix(ending) else { return Ok(None) };
-        let split = match stem.rsplit(|letter: char| !letter.is_ascii_digit()).find_map(|digits| digits.parse().ok()) {
-            _ if stem.contains("hard") => Split::Hard,
+        let split = match stem.split(|letter: char| !letter.is_ascii_digit()).find_map(|digits| digits.parse().ok()) {
+            _ if stem.split(|letter: char| !letter.is_alphabetic()).any(|word| word == "hard") => Split::Hard,
             _ if stem.contains("category") => Split::Category,
             Some(size) => Split::Size(size),
             None => {
@@ -158,7 +158,7 @@ impl Evaluation {
                     format!("it has `i` = {row}, and the group file has {} rows, counted from 0", labels.len()),
                 ));
             }
-            let rows = self.max_rows.unwrap_or(last.map_or(usize::MAX, |row| row + 1));
+            let rows = self.max_rows.unwrap_or(usize::MAX).min(last.map_or(usize::MAX, |row| row + 1));
             let joined = |answers: &BTreeMap<usize, Option<bool>>| {
                 labels
                     .iter()

@@ -92,6 +92,10 @@ pub fn validate(
         for (run, figures) in
             runs.iter().zip(figures).filter(|(run, _)| run.method != Method::Random || brief.methods.len() == 1)
         {
+            // A run that all points share cannot tell them apart, so its failure must not rule them all out.
+            if run.point.0.is_empty() && matches!(figures, Err(Blocked::Failed(_))) {
+                continue;
+            }
             validation.entry(run.method.to_string()).or_default().push(groups.iter().copied().zip(figures?).collect());
         }
         Ok(validation)

@@ -14,7 +14,7 @@ pub struct Run<'a> {
     /// Whose groups set its thresholds.
     pub protocol: Protocol,
     /// The values of a sweep that bear on this method.
-    point: Point,
+    pub point: Point,
 }
 
 impl<'a> Run<'a> {

@@ -54,7 +54,8 @@ impl Asker<'_> {
             if let Ok((tag, key, reply)) = replies.recv_timeout(LOOK_UP_EVERY) {
                 let reply = reply?;
                 due.extend(on_reply(tag, &reply));
-                fresh.insert(key, reply);
+                // A refusal costs nothing, and a server with more room would not repeat it.
+                fresh.extend((reply.status == 200).then_some((key, reply)));
                 oldest.get_or_insert_with(Instant::now);
                 open -= 1;
             }
@@ -67,7 +68,11 @@ impl Asker<'_> {
         let result: Result<(), Failure> = converse();
         // Whatever ends the task, what has been paid for is kept.
         drop(under_way);
-        fresh.extend(replies.try_iter().filter_map(|(_, key, reply)| Some((key, reply.ok()?))));
+        fresh.extend(
+            replies
+                .try_iter()
+                .filter_map(|(_, key, reply)| Some((key, reply.ok().filter(|reply| reply.status == 200)?))),
+        );
         if !fresh.is_empty() {
             self.store.add_replies(&mut shelf, fresh)?;
         }

@@ -8,7 +8,7 @@ use std::{
 
 use parking_lot::Mutex;
 use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
-use serde::{Deserialize, de::IgnoredAny};
+use serde::Deserialize;
 use serde_json::Value;
 use tokio::sync::watch;
 use twinset_common::{
@@ -30,11 +30,18 @@ const WARN_AFTER: Duration = Duration::from_secs(10);
 const OUTAGE_LIMIT: Duration = Duration::from_secs(15 * 60);
 /// For this long after a fault that is every call's, the others fail without being sent.
 const SHUT_FOR: Duration = Duration::from_secs(20);
-/// vLLM's own fields. A server that names one in a refusal gets no more of it.
-const OPTIONAL_FIELDS: [&str; 2] = ["thinking_token_budget", "chat_template_kwargs"];
+/// Not every server knows these. A server that names one in a refusal gets no more of it.
+const OPTIONAL_FIELDS: [&str; 4] = ["thinking_token_budget", "chat_template_kwargs", "reasoning_effort", "seed"];
 /// How vLLM, llama-server and OpenAI say that a prompt is too long.
-const TOO_LONG: [&str; 6] =
-    ["context length", "context size", "context_length", "context window", "maximum model length", "too long"];
+const TOO_LONG: [&str; 7] = [
+    "context length",
+    "context size",
+    "context_length",
+    "context window",
+    "maximum model length",
+    "max_model_len",
+    "too long",
+];
 /// File descriptors that are left for everything but calls.
 const SPARE_FILES: u64 = 512;
 
@@ -81,8 +88,19 @@ enum Setback {
 
 #[derive(Deserialize)]
 struct Completion {
-    #[serde(rename = "choices")]
-    _choices: Vec<IgnoredAny>,
+    choices: Vec<Choice>,
+}
+
+#[derive(Deserialize)]
+struct Choice {
+    finish_reason: Option<String>,
+}
+
+impl Choice {
+    /// vLLM ends its calls this way, with status 200, when it is shut down.
+    fn is_aborted(&self) -> bool {
+        matches!(self.finish_reason.as_deref(), Some("abort" | "error"))
+    }
 }
 
 /// Each call in flight has a connection, and the usual limit of 1,024 open files is far too low.
@@ -130,7 +148,7 @@ impl Client {
     }
 
     pub async fn call(&self, mode: &str, request: Value) -> Result<Reply, Failure> {
-        let (mut pauses, mut errors) = (retry::pauses_up_to(LONGEST_PAUSE), 0);
+        let (mut pauses, mut errors, mut answers) = (retry::pauses_up_to(LONGEST_PAUSE), 0, self.answers());
         let mut pass = self.gate.enter(mode).await;
         loop {
             self.wait_until_open().await?;
@@ -146,7 +164,9 @@ impl Client {
             };
             tracing::debug!("a call is set back: {cause}");
             self.note(&setback, &cause)?;
-            errors += u32::from(matches!(setback, Setback::Error | Setback::TimedOut));
+            // A server that fails every call has an outage, which is no fault of this one.
+            let others_succeed = std::mem::replace(&mut answers, self.answers()) < answers || !self.is_endpoint;
+            errors += u32::from(others_succeed && matches!(setback, Setback::Error | Setback::TimedOut));
             if errors == ERROR_LIMIT {
                 return Err(Failure::Transient(format!("a call failed {ERROR_LIMIT} times, last with {cause}")));
             }
@@ -168,7 +188,8 @@ impl Client {
         let readiness =
             self.readiness.subscribe().wait_for(|now| *now != Readiness::Starting).await.map(|now| now.clone());
         match (readiness, &self.state.lock().shut) {
-            (Ok(Readiness::Unfit(cause)), _) => Err(Failure::Transient(cause)),
+            // The worker is about to leave with the cause, and another may do better.
+            (Ok(Readiness::Unfit(_)), _) => Err(Failure::Released),
             (_, Some((since, cause))) if since.elapsed() < SHUT_FOR => Err(Failure::permanent(cause)),
             _ => Ok(()),
         }
@@ -220,7 +241,12 @@ impl Client {
         let named_field =
             || OPTIONAL_FIELDS.into_iter().find(|field| body.contains(field) && !unwanted.contains(field));
         let setback = match status {
-            200 if serde_json::from_str::<Completion>(&body).is_ok() => return Ok(self.accept(status, body)),
+            200 if let Ok(Completion { choices }) = serde_json::from_str(&body) => {
+                match choices.iter().any(Choice::is_aborted) {
+                    true => Setback::Away(None),
+                    false => return Ok(self.accept(status, body)),
+                }
+            }
             400 | 413 | 422 if status == 413 || TOO_LONG.iter().any(|words| body.to_lowercase().contains(words)) => {
                 return Ok(self.accept(status, body));
             }

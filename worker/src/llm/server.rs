@@ -32,10 +32,11 @@ const LOG_LINES: usize = 25;
 const CHECK_EVERY: Duration = Duration::from_secs(2);
 const FAILED_CHECKS: u32 = 3;
 /// The first two keep NCCL from hanging on cluster networks, and the others keep the server to itself.
-const ENVIRONMENT: [(&str, &str); 6] = [
+const ENVIRONMENT: [(&str, &str); 7] = [
     ("NCCL_NET_PLUGIN", "none"),
     ("NCCL_IB_DISABLE", "1"),
     ("VLLM_HOST_IP", "127.0.0.1"),
+    ("VLLM_API_KEY", ""),
     ("VLLM_NO_USAGE_STATS", "1"),
     ("DO_NOT_TRACK", "1"),
     ("HF_HUB_OFFLINE", "1"),

@@ -26,6 +26,8 @@ pub struct Questions {
     pub runs: u32,
     pub tries: u32,
     pub max_chars: usize,
+    /// With more room, prompts that were too long are tried again.
+    pub max_model_len: u32,
     pub answer_tokens: u32,
     pub temperature: f64,
     pub top_p: Option<f64>,
@@ -56,7 +58,7 @@ struct Try {
 impl Questions {
     /// Each further try has more room, in case the last was cut off.
     pub fn max_tokens(&self, number: u32) -> u32 {
-        self.thinking_budget.unwrap_or(0).saturating_add(self.answer_tokens).saturating_mul(number + 1)
+        self.thinking_budget.unwrap_or(0).saturating_add(self.answer_tokens.saturating_mul(1 + 3 * number))
     }
 
     /// A group's runs follow each other, so that the server reads their prompt once.

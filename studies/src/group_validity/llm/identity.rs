@@ -44,7 +44,10 @@ pub fn of(service: &Service, settings: &LlmSettings, store: &Store) -> Result<St
             let options: String = options.map(|option| format!(", {}", option.join(" "))).collect();
             let [weights, cache] = [&settings.quantization, &settings.kv_cache_dtype]
                 .map(|kind| if kind.is_empty() { "as stored" } else { kind });
-            Ok(format!("{model}, revision {revision}, weights {weights}, cache {cache}{options}"))
+            Ok(format!(
+                "{model}, revision {revision}, weights {weights}, cache {cache}, parser `{}`{options}",
+                settings.reasoning_parser
+            ))
         }
     }
 }
@@ -101,6 +104,9 @@ fn endpoint_revision(base_url: &str, model: &str, stated: Option<&str>, store: &
     };
     // llama-server answers for any name, so only its list shows a wrong one.
     let served: Vec<&Value> = listing["data"].as_array().into_iter().flatten().collect();
+    if let Some(known) = known.filter(|_| served.is_empty()) {
+        return Ok(known);
+    }
     let Some(entry) =
         served.iter().copied().find(|entry| entry["id"] == model).or(served.is_empty().then_some(&Value::Null))
     else {

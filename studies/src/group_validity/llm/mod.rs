@@ -93,6 +93,7 @@ impl LlmBrief {
             runs: settings.seeds,
             tries: llm.tries,
             max_chars: llm.max_chars,
+            max_model_len: llm.max_model_len,
             answer_tokens: llm.answer_tokens,
             temperature: llm.temperature,
             top_p: llm.top_p,
