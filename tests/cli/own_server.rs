@@ -110,10 +110,12 @@ fn in_an_image_it_gets_the_gpu_its_weights_and_the_settings_for_nccl() {
 #[test]
 fn a_server_that_dies_or_hangs_is_started_again_and_one_whose_worker_is_killed_ends() {
     let (rig, hangs) =
-        (rig_with_program("vllm", STAND_IN, "workers = 2\ntimeout_seconds = 2"), Arc::new(AtomicBool::new(false)));
+        (rig_with_program("vllm", STAND_IN, "workers = 2\ntimeout_seconds = 12"), Arc::new(AtomicBool::new(false)));
     let hanging = hangs.clone();
     let server = ScriptedServer::start(move |_| {
-        (sleep(Duration::from_millis(if hanging.load(Relaxed) { 3000 } else { 50 })), says("yes")).1
+        sleep(Duration::from_millis(50));
+        wait_until("the hang is over", || !hanging.load(Relaxed));
+        says("yes")
     });
     server.also_on_socket(&rig.path("socket"));
     let mut run = Process(

@@ -65,7 +65,8 @@ impl Limit {
             self.value = (self.value - STEP).max(self.value.min(QUIET as f64));
         } else if 4 * in_flight.max(sent_among) > self.get() && !is_settling {
             // The longer since a refusal, the bolder: the server may have been restarted, or freed by others.
-            let growth = if self.crowding < UNCROWDED { LEAP } else { STEP };
+            let has_room = self.crowding < UNCROWDED && seconds < self.timeout.as_secs_f64() / 6.0;
+            let growth = if has_room { LEAP } else { STEP };
             self.value = (self.value + growth.min(PROBE * self.calm.exp2())).min(self.cap);
         }
     }
