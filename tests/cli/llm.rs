@@ -284,13 +284,14 @@ fn a_run_against_llama_server_outlives_the_server_and_the_worker() {
     let (server, worker) = (serve(), rig.spawn("worker", "worker.log"));
     let flags = format!("llm groups --base-url http://{} --n-runs 2 --local-workers 0 --output out", rig.free_address);
     let mut run = rig.spawn(&flags, "run.log");
-    let wait_for_commits =
-        |count| wait_until("answers come", || rig.read("worker.log").matches("committed").count() >= count);
+    let commits = || rig.read("worker.log").matches("committed").count();
+    // One at a time, since each wait has a limit and a busy machine is slow.
+    let wait_for_commits = |count| (1..=count).for_each(|count| wait_until("answers come", || commits() >= count));
     wait_for_commits(8);
     drop(server);
     sleep(Duration::from_secs(2));
     let _server = serve();
-    wait_for_commits(14);
+    wait_for_commits(17);
     drop(worker);
     let _worker = rig.spawn("worker", "second.log");
     assert_eq!(run.exit_code(), Some(0));
