@@ -1,6 +1,6 @@
 //! Why a task did not commit, which decides whether it runs again.
 
-use std::{any::Any, error::Error, fmt};
+use std::{any::Any, error::Error, fmt, io};
 
 use crate::{Digest, StoreError};
 
@@ -27,10 +27,15 @@ impl Failure {
 
 impl<E: Error + 'static> From<E> for Failure {
     fn from(error: E) -> Self {
+        let cause = error.source().and_then(|cause| cause.downcast_ref::<io::Error>());
         match (&error as &dyn Any).downcast_ref() {
             Some(StoreError::Damaged(digest)) => Self::Damaged(*digest),
             Some(StoreError::Away(_)) => Self::StoreAway(error.to_string()),
             Some(StoreError::Unreadable { .. }) => Self::Transient(error.to_string()),
+            // Other tasks share the memory, and may have ended by the next try.
+            _ if cause.is_some_and(|cause| cause.kind() == io::ErrorKind::OutOfMemory) => {
+                Self::Transient(error.to_string())
+            }
             _ => Self::Permanent(error.to_string()),
         }
     }

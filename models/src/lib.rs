@@ -5,6 +5,7 @@ mod backend;
 pub mod encoders;
 pub mod heads;
 pub mod kernels;
+mod memory;
 mod ops;
 pub mod training;
 
@@ -20,8 +21,22 @@ pub enum Error {
     NoGpu(String),
     #[error("training diverged in epoch {0}: the loss is not a number; lower the learning rate")]
     Diverged(usize),
+    #[error("the GPU ran out of memory")]
+    OutOfMemory(#[source] std::io::Error),
     #[error(transparent)]
-    Candle(#[from] candle_core::Error),
+    Candle(candle_core::Error),
+}
+
+impl From<candle_core::Error> for Error {
+    fn from(error: candle_core::Error) -> Self {
+        // Candle boxes the errors of the driver and of cuBLAS, and keeps only their names within reach.
+        let message = error.to_string();
+        if message.contains("CUDA_ERROR_OUT_OF_MEMORY") || message.contains("CUBLAS_STATUS_ALLOC_FAILED") {
+            Self::OutOfMemory(std::io::Error::new(std::io::ErrorKind::OutOfMemory, message))
+        } else {
+            Self::Candle(error)
+        }
+    }
 }
 
 impl Error {

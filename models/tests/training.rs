@@ -16,7 +16,7 @@ use twinset_models::{
         PairObjective,
     },
     training::{
-        Objective, Parameters, Schedule, Supervisor, fit,
+        Objective, Parameters, Schedule, Supervisor, Unsupervised, fit,
         layers::{Dropout, relu},
         losses::binary_cross_entropy,
     },
@@ -69,7 +69,7 @@ impl Fixture {
         for (name, weight) in parameters.variables() {
             self.assert_close(&format!("gradient/{name}"), gradients.get(weight).expect(name), tolerance);
         }
-        fit(parameters, objective, SCHEDULE, 0, &Keeper::default()).unwrap();
+        fit(parameters, objective, SCHEDULE, 0, &Unsupervised).unwrap();
         parameters
             .variables()
             .for_each(|(name, weight)| self.assert_close(&format!("trained/{name}"), weight, tolerance));
@@ -130,7 +130,7 @@ fn check_heads(backend: &Backend, tolerance: f32) {
         let mut parameters = Parameters::saved(backend.clone(), &fixture.file).unwrap();
         let encoder = &ListingEncoder::new(&config(fusion, 0.0), &mut parameters).unwrap();
         let (train, val) = (fixture.listings(0..301), fixture.listings(0..0));
-        fixture.check(&parameters, &Contrastive { encoder, train, val, batch_size: 512, temperature: 0.07 }, tolerance);
+        fixture.check(&parameters, &Contrastive::new(encoder, [train, val], 512, 0.07).unwrap(), tolerance);
     }
     let fixture = Fixture::read("pairs");
     let mut parameters = Parameters::saved(backend.clone(), &fixture.file).unwrap();
@@ -139,7 +139,7 @@ fn check_heads(backend: &Backend, tolerance: f32) {
     let matches: Vec<bool> = fixture.products.iter().map(|label| label.unwrap() % 2 == 1).collect();
     fixture.check(
         &parameters,
-        &PairObjective { classifier, train: (&fixture, &matches), val: (&fixture, &matches), batch_size: 512 },
+        &PairObjective::new(classifier, [(&fixture, &matches), (&fixture, &matches)], 512).unwrap(),
         tolerance,
     );
 }
@@ -189,13 +189,7 @@ fn a_run_stopped_again_and_again_ends_with_the_same_weights_and_keeps_its_best_e
     let attempt = |keeper: &Keeper| {
         let mut parameters = Parameters::seeded(Backend::Fused, 5);
         let encoder = &ListingEncoder::new(&config(Fusion::Attention, 0.2), &mut parameters)?;
-        let objective = Contrastive {
-            encoder,
-            train: fixture.listings(0..200),
-            val: fixture.listings(200..301),
-            batch_size: 50,
-            temperature: 0.07,
-        };
+        let objective = Contrastive::new(encoder, [fixture.listings(0..200), fixture.listings(200..301)], 50, 0.07)?;
         let curve = fit(&parameters, &objective, Schedule { epochs: 200, patience: Some(3), ..SCHEDULE }, 5, keeper)?;
         Ok::<_, Error>((curve, objective.validation_loss()?, parameters.save()?))
     };
@@ -226,6 +220,6 @@ fn a_weight_without_a_gradient_stops_training() {
     let mut parameters = Parameters::seeded(Backend::reference(), 0);
     ListingEncoder::new(&config(Fusion::Projection, 0.0), &mut parameters).unwrap();
     let first = parameters.variables().next().unwrap().1.as_tensor().clone();
-    let error = fit(&parameters, &Cut(first), SCHEDULE, 0, &Keeper::default()).unwrap_err();
+    let error = fit(&parameters, &Cut(first), SCHEDULE, 0, &Unsupervised).unwrap_err();
     assert!(error.to_string().contains("hidden.0.bias cannot be used: it gets no gradient"), "{error}");
 }

@@ -7,7 +7,10 @@ use twinset_models::{
     kernels::{Isa, Operand, Panels},
     training::Supervisor,
 };
-use twinset_toolkit::{neighbours, npy::Matrix};
+use twinset_toolkit::{
+    neighbours::{Index, Neighbour, Packed, Recall},
+    npy::Matrix,
+};
 
 pub fn backend(context: &dyn TaskContext) -> Result<Backend, Failure> {
     match context.task().needs {
@@ -20,22 +23,19 @@ pub fn rows(matrix: &Matrix) -> Rows<'_> {
     Rows { values: &matrix.values, width: matrix.width }
 }
 
-/// For each query, the `k` allowed candidates with the largest dot product.
+/// For each query, the `k` allowed candidates with the largest dot product; see [`Recall::High`].
 pub fn nearest(
     context: &dyn TaskContext,
     queries: &Matrix,
     candidates: &Matrix,
     k: usize,
-    allowed: impl Fn(usize, usize) -> bool,
-) -> Result<Vec<Vec<u32>>, Failure> {
-    let (isa, width) = (Isa::current(), queries.width);
-    let packed = Panels::from_rows(isa, rows(candidates));
-    let similarities = |block: std::ops::Range<usize>| {
-        context.progress(0.0)?;
-        Ok(Operand::from_rows(isa, Rows { values: &queries.values[block.start * width..block.end * width], width })
-            .times(&packed))
+    allowed: impl Fn(usize, usize) -> bool + Sync,
+) -> Result<Vec<Vec<Neighbour>>, Failure> {
+    let pack = |candidates: &Matrix| -> Packed {
+        let packed = Panels::from_rows(Isa::current(), rows(candidates));
+        Box::new(move |queries| Operand::from_rows(Isa::current(), rows(queries)).times(&packed))
     };
-    neighbours::nearest((queries.rows(), candidates.rows()), k, similarities, allowed)
+    Index::new(candidates, queries.rows(), Recall::High, &pack).nearest(queries, k, allowed, || context.progress(0.0))
 }
 
 /// Lends a task's checkpoints to the training loop.

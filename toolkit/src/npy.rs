@@ -19,6 +19,15 @@ impl Matrix {
     pub fn row(&self, index: usize) -> &[f32] {
         &self.values[index * self.width..][..self.width]
     }
+
+    pub fn iter(&self) -> impl Iterator<Item = &[f32]> {
+        self.values.chunks_exact(self.width)
+    }
+
+    pub fn select(&self, rows: impl IntoIterator<Item = u32>) -> Self {
+        let values = Vec::from_iter(rows.into_iter().map(|row| self.row(row as usize))).concat();
+        Self { values, width: self.width }
+    }
 }
 
 /// The file, with its elements' kind and size. `advice` says how to save an array that can be read.

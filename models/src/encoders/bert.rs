@@ -2,8 +2,11 @@
 
 use std::sync::Arc;
 
-use candle_core::{Device, Tensor};
-use tokenizers::{EncodeInput, Encoding, Tokenizer, TruncationParams};
+use candle_core::Tensor;
+use tokenizers::{
+    DecoderWrapper, EncodeInput, Encoding, NormalizerWrapper, PostProcessorWrapper, PreTokenizerWrapper, Tokenizer,
+    TokenizerImpl, TruncationParams, models::wordpiece::WordPiece,
+};
 
 use super::{
     ModelFiles, map_chunks,
@@ -11,7 +14,7 @@ use super::{
     sentence_config::SentenceConfig,
     transformer::{Family, Norm, Transformer},
 };
-use crate::{Error, Result, ops::Ops, training::layers::Dropout};
+use crate::{Error, Result, memory::in_halves, ops::Ops, training::layers::Dropout};
 
 const BERT: Family = Family {
     layers: "encoder.layer",
@@ -33,11 +36,19 @@ pub struct Tokens {
     second: usize,
 }
 
+type OfWordPieces =
+    TokenizerImpl<WordPiece, NormalizerWrapper, PreTokenizerWrapper, PostProcessorWrapper, DecoderWrapper>;
+
 pub struct Words(Tokenizer);
 
 impl Words {
     pub fn load(files: &ModelFiles, max_length: usize) -> Result<Self> {
-        let mut tokenizer = Tokenizer::from_bytes(files.bytes("tokenizer.json")?).map_err(unusable)?;
+        let file = files.bytes("tokenizer.json")?;
+        // Asked for any kind, the library first copies the whole vocabulary into a tree, which is slow for a large one.
+        let mut tokenizer = OfWordPieces::from_bytes(file)
+            .map(Tokenizer::from)
+            .or_else(|_| Tokenizer::from_bytes(file))
+            .map_err(unusable)?;
         // Some files pad every text, or cut it at a limit that is not the model's.
         tokenizer
             .with_padding(None)
@@ -84,15 +95,21 @@ impl Bert {
     /// `[tokens, width]`, or with `first_only` `[sequences, width]`.
     pub fn forward(&self, sequences: &[&Tokens], first_only: bool, dropout: Dropout) -> Result<Tensor> {
         let lengths: Vec<usize> = sequences.iter().map(|tokens| tokens.ids.len()).collect();
-        let words = self.weights.rows(WORDS, sequences.iter().flat_map(|tokens| tokens.ids.iter().copied()))?;
+        // Each word goes to the device once.
+        let ids = || sequences.iter().flat_map(|tokens| tokens.ids.iter().copied());
+        let mut distinct = Vec::from_iter(ids());
+        distinct.sort_unstable();
+        distinct.dedup();
+        let words = self.ops.place(&self.weights.rows(WORDS, distinct.iter().copied())?)?;
+        let at = ids().map(|id| distinct.partition_point(|other| *other < id) as u32);
+        let words = words.index_select(&Tensor::from_iter(at, words.device())?, 0)?;
         // RoBERTa has only one segment.
         let offset = if self.places.dim(0)? > self.max_tokens { self.max_tokens } else { 0 };
         let places = sequences.iter().flat_map(|tokens| {
             (0..tokens.ids.len()).map(|at| (at + if at < tokens.second { 0 } else { offset }) as u32)
         });
-        let places =
-            self.places.index_select(&Tensor::from_iter(places, &Device::Cpu)?.to_device(self.places.device())?, 0)?;
-        let x = self.norm.apply(&(self.ops.place(&words)? + places)?)?;
+        let places = self.places.index_select(&Tensor::from_iter(places, self.places.device())?, 0)?;
+        let x = self.norm.apply(&(words + places)?)?;
         self.transformer.forward(self.ops.dropout(&x, dropout)?, &lengths, first_only, dropout)
     }
 
@@ -105,8 +122,9 @@ impl Bert {
         work: impl Fn(&[&Tokens]) -> Result<Vec<f32>> + Sync,
     ) -> Result<Vec<f32>, E> {
         let chunks = chunks(sequences, self.ops.chunk_tokens());
-        let results =
-            map_chunks(&chunks, &progress, |rows| work(&Vec::from_iter(rows.iter().map(|row| &sequences[*row]))))?;
+        let results = map_chunks(&chunks, &progress, |rows| {
+            in_halves(&Vec::from_iter(rows.iter().map(|row| &sequences[*row])), &work)
+        })?;
         let mut values = vec![0.0; sequences.len() * width];
         for (row, result) in chunks.iter().flatten().zip(results.iter().flat_map(|result| result.chunks_exact(width))) {
             values[row * width..][..width].copy_from_slice(result);

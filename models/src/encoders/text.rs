@@ -9,9 +9,9 @@ use super::{
     sentence_config::{Pooling, SentenceConfig, Step},
 };
 use crate::{
-    Backend, Error, Result, Rows,
+    Backend, Error, Result,
     kernels::{Activation, dot},
-    ops::Linear,
+    ops::{Fold, Linear, first_tokens},
     training::layers::Dropout,
 };
 
@@ -61,11 +61,8 @@ impl TextEncoder {
     fn encode(&self, sequences: &[&Tokens]) -> Result<Vec<f32>> {
         let lengths: Vec<usize> = sequences.iter().map(|tokens| tokens.ids.len()).collect();
         let first_only = self.config.poolings == [Pooling::First];
-        let mut vectors = to_host(&self.bert.forward(sequences, first_only, Dropout::default())?)?;
-        if !first_only {
-            vectors =
-                pool(Rows { values: &vectors, width: self.config.shape.hidden_size }, &lengths, &self.config.poolings);
-        }
+        let tokens = self.bert.forward(sequences, first_only, Dropout::default())?;
+        let mut vectors = to_host(&if first_only { tokens } else { self.pool(&tokens, &lengths)? })?;
         for step in &self.finish {
             let width = vectors.len() / sequences.len();
             match step {
@@ -82,6 +79,23 @@ impl TextEncoder {
         }
         Ok(vectors)
     }
+
+    fn pool(&self, tokens: &Tensor, lengths: &[usize]) -> Result<Tensor> {
+        let pooled = |pooling: &Pooling| {
+            let divided = |divisor: fn(f32) -> f32| {
+                let divisors =
+                    Tensor::from_iter(lengths.iter().map(|length| divisor(*length as f32)), tokens.device())?;
+                self.bert.ops.fold(tokens, lengths, Fold::Sum)?.broadcast_div(&divisors.unsqueeze(1)?)
+            };
+            match pooling {
+                Pooling::First => first_tokens(tokens, lengths)?.to_dtype(DType::F32),
+                Pooling::Max => self.bert.ops.fold(tokens, lengths, Fold::Max),
+                Pooling::Mean => divided(|length| length),
+                Pooling::MeanSqrt => divided(f32::sqrt),
+            }
+        };
+        Ok(Tensor::cat(&self.config.poolings.iter().map(pooled).collect::<Result<Vec<_>, _>>()?, 1)?)
+    }
 }
 
 pub(super) fn to_host(tensor: &Tensor) -> Result<Vec<f32>> {
@@ -91,30 +105,4 @@ pub(super) fn to_host(tensor: &Tensor) -> Result<Vec<f32>> {
     } else {
         Err(Error::unusable("weights", "they gave values that are not numbers"))
     }
-}
-
-fn pool(tokens: Rows, lengths: &[usize], poolings: &[Pooling]) -> Vec<f32> {
-    let (mut pooled, mut start) = (Vec::new(), 0);
-    for length in lengths {
-        for pooling in poolings {
-            let mut vector = tokens.row(start).to_vec();
-            for token in (start + 1..start + length).map(|row| tokens.row(row)) {
-                match pooling {
-                    Pooling::First => break,
-                    Pooling::Max => vector.iter_mut().zip(token).for_each(|(value, other)| *value = value.max(*other)),
-                    Pooling::Mean | Pooling::MeanSqrt => {
-                        vector.iter_mut().zip(token).for_each(|(value, other)| *value += other)
-                    }
-                }
-            }
-            let divisor = match pooling {
-                Pooling::First | Pooling::Max => 1.0,
-                Pooling::Mean => *length as f32,
-                Pooling::MeanSqrt => (*length as f32).sqrt(),
-            };
-            pooled.extend(vector.iter().map(|value| value / divisor));
-        }
-        start += length;
-    }
-    pooled
 }

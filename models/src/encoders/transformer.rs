@@ -11,7 +11,7 @@ use super::pretrained::Pretrained;
 use crate::{
     Error, Result,
     kernels::Activation,
-    ops::{Linear, Ops},
+    ops::{Linear, Ops, first_tokens},
     training::layers::Dropout,
 };
 
@@ -104,6 +104,9 @@ impl Transformer {
     pub fn load(ops: &Arc<dyn Ops>, weights: &Pretrained, family: &Family, shape: &Shape) -> Result<Self> {
         let layer = |index: usize| {
             let name = |part: &str| format!("{}.{index}.{part}", family.layers);
+            // Eight bits suit neither the layers that read the residual stream, with its few huge elements,
+            // nor the last layer, whose errors nothing averages out.
+            let is_last = index + 1 == shape.num_hidden_layers;
             let half = |at: usize, inputs: &[&str]| -> Result<Half> {
                 let inputs = inputs.iter().map(|part| weights.linear(&name(part))).collect::<Result<Vec<_>>>()?;
                 let (matrices, biases): (Vec<_>, Vec<_>) = inputs.into_iter().unzip();
@@ -117,7 +120,11 @@ impl Transformer {
                 }
                 Ok(Half {
                     input: ops.linear(&Tensor::cat(&matrices, 0)?, biases.as_ref())?,
-                    output: ops.linear(&weight, bias.as_ref())?,
+                    output: if is_last {
+                        ops.linear(&weight, bias.as_ref())
+                    } else {
+                        ops.coarse_linear(&weight, bias.as_ref())
+                    }?,
                     norm: Norm::load(ops, weights, &name(family.norms[at]), shape)?,
                 })
             };
@@ -138,10 +145,7 @@ impl Transformer {
         for (index, [attention, feed_forward]) in self.layers.iter().enumerate() {
             let mut mixed = self.ops.attention(&self.enter(attention, &x, Activation::None)?, lengths, self.heads)?;
             if first_only && index + 1 == self.layers.len() {
-                let starts =
-                    lengths.iter().scan(0, |next, length| Some(std::mem::replace(next, *next + *length as u32)));
-                let starts = Tensor::from_iter(starts, x.device())?;
-                (mixed, x) = (mixed.index_select(&starts, 0)?, x.index_select(&starts, 0)?);
+                (mixed, x) = (first_tokens(&mixed, lengths)?, first_tokens(&x, lengths)?);
             }
             x = self.leave(attention, &mixed, &x, dropout.at(2 * index as u32))?;
             x = self.leave(

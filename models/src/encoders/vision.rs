@@ -17,6 +17,7 @@ use super::{
 use crate::{
     Backend, Error, Result,
     kernels::Activation,
+    memory::in_halves,
     ops::{Linear, Ops},
 };
 
@@ -150,7 +151,8 @@ impl ImageEncoder {
         let encode = |files: &&[&[u8]]| {
             let photos: Vec<_> =
                 files.par_iter().map(|bytes| self.config.preprocessing.patches(bytes, self.config.patch)).collect();
-            let vectors = self.encode(&photos.iter().flatten().map(Vec::as_slice).collect::<Vec<_>>())?;
+            let vectors =
+                in_halves(&Vec::from_iter(photos.iter().flatten().map(Vec::as_slice)), &|photos| self.encode(photos))?;
             let mut vectors = vectors.chunks_exact(self.config.width());
             Ok(photos
                 .into_iter()

@@ -6,7 +6,7 @@ use candle_core::Tensor;
 use rand::{SeedableRng, seq::SliceRandom};
 use rand_chacha::ChaCha8Rng;
 
-use super::ListingEncoder;
+use super::{ListingEncoder, listing_encoder::Inputs};
 use crate::{
     Result, Rows,
     training::{Objective, losses::supervised_contrastive},
@@ -35,37 +35,47 @@ impl Labelled<'_> {
 }
 
 pub struct Contrastive<'a> {
-    pub encoder: &'a ListingEncoder,
-    pub train: Labelled<'a>,
-    pub val: Labelled<'a>,
-    pub batch_size: usize,
-    pub temperature: f32,
+    encoder: &'a ListingEncoder,
+    train: (Labelled<'a>, Inputs<'a>),
+    val: (Labelled<'a>, Inputs<'a>),
+    batch_size: usize,
+    temperature: f32,
 }
 
-impl Contrastive<'_> {
-    fn loss_on(&self, listings: Labelled, rows: &[u32], noise: Option<u32>) -> Result<Tensor> {
-        let (vectors, _) = self.encoder.forward(listings.features, rows, noise)?;
+impl<'a> Contrastive<'a> {
+    pub fn new(
+        encoder: &'a ListingEncoder,
+        [train, val]: [Labelled<'a>; 2],
+        batch_size: usize,
+        temperature: f32,
+    ) -> Result<Self> {
+        let place = |listings: Labelled<'a>| encoder.inputs(listings.features, true).map(|inputs| (listings, inputs));
+        Ok(Self { encoder, train: place(train)?, val: place(val)?, batch_size, temperature })
+    }
+
+    fn loss_on(&self, (listings, inputs): &(Labelled, Inputs), rows: &[u32], noise: Option<u32>) -> Result<Tensor> {
+        let (vectors, _) = self.encoder.forward(inputs, rows, noise)?;
         let vectors = if noise.is_some() { vectors } else { vectors.detach() };
         let labels: Vec<u32> = rows.iter().filter_map(|row| listings.products[*row as usize]).collect();
-        Ok(supervised_contrastive(&self.encoder.backend, &vectors, &labels, self.temperature)?)
+        supervised_contrastive(&self.encoder.backend, &vectors, &labels, self.temperature)
     }
 }
 
 impl Objective for Contrastive<'_> {
     fn batches(&self, rng: &mut ChaCha8Rng) -> Vec<Vec<u32>> {
-        self.train.batches(self.batch_size, rng)
+        self.train.0.batches(self.batch_size, rng)
     }
 
     fn loss(&self, batch: &[u32], noise: u32) -> Result<Tensor> {
-        self.loss_on(self.train, batch, Some(noise))
+        self.loss_on(&self.train, batch, Some(noise))
     }
 
     /// On the same batches every time, so that epochs can be compared.
     fn validation_loss(&self) -> Result<Option<f32>> {
-        let batches = self.val.batches(self.batch_size, &mut ChaCha8Rng::seed_from_u64(0));
+        let batches = self.val.0.batches(self.batch_size, &mut ChaCha8Rng::seed_from_u64(0));
         let total: f32 = batches
             .iter()
-            .map(|rows| Ok(self.loss_on(self.val, rows, None)?.to_scalar::<f32>()?))
+            .map(|rows| Ok(self.loss_on(&self.val, rows, None)?.to_scalar::<f32>()?))
             .sum::<Result<_>>()?;
         // Exactly zero means that no listing had a twin.
         Ok((total != 0.0).then(|| total / batches.len() as f32))

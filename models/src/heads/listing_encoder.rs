@@ -11,6 +11,7 @@ use super::{
 };
 use crate::{
     Backend, Error, Result, Rows,
+    memory::Table,
     training::{
         Parameters,
         layers::{self, Dropout},
@@ -49,6 +50,9 @@ pub struct ListingEncoder {
     output: Dense,
 }
 
+/// Each branch's input, and what to add to its attention score.
+pub(super) struct Inputs<'a>(Vec<[Table<'a>; 2]>);
+
 #[derive(Default)]
 pub struct Encoded {
     pub vectors: Vec<f32>,
@@ -82,15 +86,33 @@ impl ListingEncoder {
         })
     }
 
-    /// The chosen rows' vectors and attention weights. A modality of all zeros counts as missing.
-    /// `noise` seeds dropout, which is off without it.
-    pub fn forward(&self, features: Rows, rows: &[u32], noise: Option<u32>) -> Result<(Tensor, Option<Tensor>)> {
+    /// A modality of all zeros counts as missing.
+    pub(super) fn inputs<'a>(&self, features: Rows<'a>, resident: bool) -> Result<Inputs<'a>> {
+        let rows = resident.then_some(features.count());
+        let tables = |(columns, _): &(Range<usize>, _)| {
+            let (start, width) = (columns.start, columns.len());
+            let input = move |row| &features.row(row)[start..][..width];
+            let mask = move |row| if input(row).iter().any(|value| *value != 0.0) { 0.0 } else { -1e4 };
+            Ok([
+                Table::new(&self.backend, width, rows, move |row, out| out.extend(input(row)))?,
+                Table::new(&self.backend, 1, rows, move |row, out| out.push(mask(row)))?,
+            ])
+        };
+        self.branches.iter().map(tables).collect::<Result<_>>().map(Inputs)
+    }
+
+    /// The chosen rows' vectors and attention weights. `noise` seeds dropout, which is off without it.
+    pub(super) fn forward(
+        &self,
+        inputs: &Inputs,
+        rows: &[u32],
+        noise: Option<u32>,
+    ) -> Result<(Tensor, Option<Tensor>)> {
         let (backend, device) = (&self.backend, self.backend.device());
         let dropout = noise.map_or_else(Dropout::default, |seed| Dropout { rate: self.dropout, seed });
         let (mut hidden, mut scores) = (Vec::new(), Vec::new());
-        for (columns, layer) in &self.branches {
-            let inputs: Vec<&[f32]> = rows.iter().map(|row| &features.row(*row as usize)[columns.clone()]).collect();
-            let mut x = Tensor::from_vec(inputs.concat(), (rows.len(), columns.len()), device)?;
+        for ((_, layer), [input, mask]) in self.branches.iter().zip(&inputs.0) {
+            let mut x = input.batch(rows)?;
             if let Some(layer) = layer {
                 x = layers::relu(
                     backend,
@@ -99,9 +121,7 @@ impl ListingEncoder {
                 )?;
             }
             if let Some(score) = &self.score {
-                let mask =
-                    inputs.iter().map(|input| if input.iter().any(|value| *value != 0.0) { 0.0f32 } else { -1e4 });
-                scores.push((score.forward(&x)? + Tensor::from_iter(mask, device)?.unsqueeze(1)?)?);
+                scores.push((score.forward(&x)? + mask.batch(rows)?)?);
             }
             hidden.push(x);
         }
@@ -122,8 +142,9 @@ impl ListingEncoder {
     pub fn encode<E: From<Error>>(&self, features: Rows, progress: impl Fn() -> Result<(), E>) -> Result<Encoded, E> {
         let (rows, mut encoded): (Vec<u32>, _) = ((0..features.count() as u32).collect(), Encoded::default());
         let values = |tensor: Tensor| tensor.flatten_all().and_then(|flat| flat.to_vec1::<f32>()).map_err(Error::from);
+        let inputs = self.inputs(features, false)?;
         for rows in rows.chunks(INFERENCE_ROWS) {
-            let (vectors, attention) = self.forward(features, rows, None)?;
+            let (vectors, attention) = self.forward(&inputs, rows, None)?;
             encoded.vectors.extend(values(vectors)?);
             encoded.attention.extend(attention.map(values).transpose()?.unwrap_or_default());
             progress()?;

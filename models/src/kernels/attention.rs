@@ -1,36 +1,67 @@
 //! Self-attention over sequences laid end to end, with no padding between them.
+//!
+//! Queries lie across the lanes, so that softmax never has to sum within a register.
+
+use std::hint::black_box;
 
 use super::{
     Isa,
-    isa::Level,
-    math::{LANES, exponentials},
+    lanes::{Lanes, with_lanes},
+    math::{LANES, exp, larger},
 };
 use crate::Rows;
 
-type Lanes = [f32; LANES];
-
 /// `qkv` holds each token's queries, keys and values side by side. Returns `[tokens, width / 3]`.
 pub fn attend(isa: Isa, qkv: Rows, lengths: &[usize], heads: usize) -> Vec<f32> {
-    let width = qkv.width / 3;
-    let mut mixed = vec![0.0; qkv.count() * width];
-    let mut scratch = Scratch::default();
-    let mut start = 0;
-    for length in lengths {
-        let sequence = Rows { values: &qkv.values[start * qkv.width..][..length * qkv.width], width: qkv.width };
-        let out = &mut mixed[start * width..][..length * width];
-        for head in 0..heads {
-            let (offset, size) = (head * (width / heads), width / heads);
-            // As many queries at a time as the registers hold; each query's result is the same.
-            match isa.level() {
-                #[cfg(target_arch = "x86_64")]
-                Level::Avx512 => isa.run(
-                    #[inline(always)]
-                    || scratch.head::<8>(sequence, offset, size, out),
-                ),
-                _ => isa.run(
-                    #[inline(always)]
-                    || scratch.head::<4>(sequence, offset, size, out),
-                ),
+    // As many sums at a time as the registers hold; each one's result is the same.
+    with_lanes!(isa, L => attend_by::<L, { 4 * L::SETS }, { LANES * L::SETS }>(qkv, lengths, heads))
+}
+
+/// Each product is summed `BAND` rows by `WIDE` columns at a time.
+#[inline(always)]
+fn attend_by<L: Lanes, const BAND: usize, const WIDE: usize>(qkv: Rows, lengths: &[usize], heads: usize) -> Vec<f32> {
+    let (width, size) = (qkv.width / 3, qkv.width / 3 / heads);
+    let (mut mixed, mut start) = (vec![0.0; qkv.count() * width], 0);
+    // `[dimension][query]`, `[key][query]` and `[dimension / WIDE][key][dimension % WIDE]`.
+    let (mut queries, mut weights, mut values) = (vec![[0.0; WIDE]; size], Vec::new(), Vec::new());
+    for &length in lengths {
+        let sequence = Rows { values: &qkv.values[start * qkv.width..][..length * qkv.width], ..qkv };
+        weights.resize(length.next_multiple_of(BAND), [0.0; WIDE]);
+        values.resize(size.div_ceil(WIDE) * length, [0.0; WIDE]);
+        for offset in (0..width).step_by(size) {
+            for (token, row) in sequence.iter().enumerate() {
+                for (panel, part) in row[2 * width + offset..][..size].chunks(WIDE).enumerate() {
+                    copy::<WIDE>(&mut values[panel * length + token], part);
+                }
+            }
+            for first in (0..length).step_by(WIDE) {
+                let count = WIDE.min(length - first);
+                for lane in 0..count {
+                    for (line, value) in queries.iter_mut().zip(&sequence.row(first + lane)[offset..][..size]) {
+                        line[lane] = *value;
+                    }
+                }
+                for (top, scores) in (0..).step_by(BAND).zip(weights.as_chunks_mut::<BAND>().0) {
+                    let mut keys = [&[][..]; BAND];
+                    for (key, row) in keys.iter_mut().zip(top..) {
+                        *key = &sequence.row(row.min(length - 1))[width + offset..][..queries.len()];
+                    }
+                    *scores = combine::<L, BAND, WIDE>(&queries, |row, at| keys[row][at]);
+                }
+                let weights = &mut weights[..length];
+                let shares = exponentials(weights, 1.0 / (size as f32).sqrt());
+                for top in (0..count).step_by(BAND) {
+                    for (panel, values) in values.chunks_exact(length).enumerate() {
+                        let sums = combine::<L, BAND, WIDE>(values, |row, at| weights[at][top.min(WIDE - BAND) + row]);
+                        for (query, mut sums) in (top..count).zip(sums) {
+                            for sum in &mut sums {
+                                *sum *= shares[query];
+                            }
+                            let out = &mut mixed[(start + first + query) * width + offset..][..size];
+                            copy::<WIDE>(&mut out[panel * WIDE..], &sums);
+                        }
+                    }
+                }
             }
         }
         start += length;
@@ -38,81 +69,49 @@ pub fn attend(isa: Isa, qkv: Rows, lengths: &[usize], heads: usize) -> Vec<f32> 
     mixed
 }
 
-#[derive(Default)]
-struct Scratch {
-    /// `[token / LANES][dimension][token % LANES]`
-    keys: Vec<Lanes>,
-    /// `[dimension / LANES][token][dimension % LANES]`
-    values: Vec<Lanes>,
-    /// `[query][token]`
-    scores: Vec<Lanes>,
-}
-
-impl Scratch {
-    #[inline(always)]
-    fn head<const QUERIES: usize>(&mut self, qkv: Rows, offset: usize, size: usize, out: &mut [f32]) {
-        let (length, width) = (qkv.count(), qkv.width / 3);
-        let key_panels = length.div_ceil(LANES);
-        self.keys.resize(key_panels * size, [0.0; LANES]);
-        self.values.resize(size.div_ceil(LANES) * length, [0.0; LANES]);
-        self.scores.resize(QUERIES * key_panels, [0.0; LANES]);
-        for (token, row) in qkv.iter().enumerate() {
-            for (lanes, key) in self.keys[token / LANES * size..].iter_mut().zip(&row[width + offset..][..size]) {
-                lanes[token % LANES] = *key;
-            }
-            for (panel, values) in row[2 * width + offset..][..size].chunks(LANES).enumerate() {
-                copy(&mut self.values[panel * length + token], values);
-            }
-        }
-        let scale = 1.0 / (size as f32).sqrt();
-        for first in (0..length).step_by(QUERIES) {
-            let queries: [_; QUERIES] =
-                std::array::from_fn(|query| &qkv.row((first + query).min(length - 1))[offset..]);
-            for (panel, keys) in self.keys.chunks_exact(size).enumerate() {
-                for (query, scores) in combine(queries, keys).into_iter().enumerate() {
-                    self.scores[query * key_panels + panel] = scores;
-                }
-            }
-            let mut shares = [0.0; QUERIES];
-            for (scores, share) in self.scores.chunks_exact_mut(key_panels).zip(&mut shares) {
-                let scores = scores.as_flattened_mut();
-                scores[length..].fill(f32::NEG_INFINITY);
-                *share = 1.0 / exponentials(scores, scale).1;
-            }
-            let weights: [_; QUERIES] = std::array::from_fn(|query| self.scores[query * key_panels..].as_flattened());
-            for (panel, values) in self.values.chunks_exact(length).enumerate() {
-                for ((token, mut mixed), share) in (first..length).zip(combine(weights, values)).zip(shares) {
-                    for value in &mut mixed {
-                        *value *= share;
-                    }
-                    copy(&mut out[token * width + offset..][..size][panel * LANES..], &mixed);
-                }
-            }
+/// Softmax down each lane, short of its division. Gives what each lane is still to be multiplied by.
+#[inline(always)]
+fn exponentials<const WIDE: usize>(scores: &mut [[f32; WIDE]], scale: f32) -> [f32; WIDE] {
+    let (mut highest, mut totals) = ([f32::NEG_INFINITY; WIDE], [0.0; WIDE]);
+    // Opaque lines keep the compiler from vectorising down them instead of across.
+    for line in scores.iter().map(black_box) {
+        for lane in 0..WIDE {
+            highest[lane] = larger(highest[lane], line[lane]);
         }
     }
+    for line in scores.iter_mut().map(black_box) {
+        for lane in 0..WIDE {
+            line[lane] = exp((line[lane] - highest[lane]) * scale);
+            totals[lane] += line[lane];
+        }
+    }
+    for total in &mut totals {
+        *total = 1.0 / *total;
+    }
+    totals
 }
 
-/// Copies up to [`LANES`] values; a whole set of lanes is one move, not a call.
+/// Copies up to `WIDE` values; all of them are a move or two, not a call.
 #[inline(always)]
-fn copy(to: &mut [f32], from: &[f32]) {
-    match (to.first_chunk_mut::<LANES>(), from.first_chunk()) {
+fn copy<const WIDE: usize>(to: &mut [f32], from: &[f32]) {
+    match (to.first_chunk_mut::<WIDE>(), from.first_chunk()) {
         (Some(to), Some(from)) => *to = *from,
         _ => to.iter_mut().zip(from).for_each(|(to, from)| *to = *from),
     }
 }
 
-/// For each list of weights, the weighted sum of `lines`.
+/// For each row, the sum of `lines`, each times `weight(row, line)`.
 #[inline(always)]
-fn combine<const N: usize>(mut weights: [&[f32]; N], lines: &[Lanes]) -> [Lanes; N] {
-    for list in &mut weights {
-        *list = &list[..lines.len()];
-    }
-    let mut totals = [[0.0; LANES]; N];
+fn combine<L: Lanes, const BAND: usize, const WIDE: usize>(
+    lines: &[[f32; WIDE]],
+    weight: impl Fn(usize, usize) -> f32,
+) -> [[f32; WIDE]; BAND] {
+    let mut totals = [[0.0; WIDE]; BAND];
     for (at, line) in lines.iter().enumerate() {
-        for list in 0..N {
-            let weight = weights[list][at];
-            for lane in 0..LANES {
-                totals[list][lane] = line[lane].mul_add(weight, totals[list][lane]);
+        for (row, totals) in totals.iter_mut().enumerate() {
+            let weight = L::splat(weight(row, at));
+            for (totals, set) in totals.as_chunks_mut::<LANES>().0.iter_mut().zip(line.as_chunks::<LANES>().0) {
+                *totals = weight.mul_add(L::of(*set), L::of(*totals)).values();
             }
         }
     }

@@ -53,6 +53,16 @@ impl Isa {
         }
     }
 
+    /// Whether it has a fast product of 8-bit integers.
+    #[inline(always)]
+    pub fn multiplies_bytes(self) -> bool {
+        match self.0 {
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512 => true,
+            _ => false,
+        }
+    }
+
     pub(super) fn level(self) -> Level {
         self.0
     }

@@ -34,8 +34,8 @@ impl Activation {
                 Self::None => {}
                 Self::Gelu => {
                     for (of_x, x) in of_x.iter_mut().zip(x) {
-                        let (erfc, bell) = normal_tail(*x);
-                        *of_x *= (0.5 - 0.5 * erfc).copysign(*x) + (x * bell).mul_add(0.398_942_3, 0.5);
+                        *of_x *= (0.5 - normal_tail(x.abs())).copysign(*x)
+                            + (x * exp(-0.5 * x * x)).mul_add(0.398_942_3, 0.5);
                     }
                 }
                 Self::QuickGelu => {
@@ -76,28 +76,31 @@ fn polynomial<const N: usize>(x: f32, highest_first: [f32; N]) -> f32 {
     value
 }
 
-/// `2ⁿ · eʳ`, with a Taylor series for the remainder `r`. It bottoms out well above the subnormal
-/// numbers, which are slow on some processors.
+/// `2ⁿ · 2ʳ`, with a polynomial for the remainder `r`, to 4 parts in a million. `x` must be within ±126.
 #[inline(always)]
-pub(super) fn exp(x: f32) -> f32 {
-    let x = x.clamp(-60.0, 80.0);
-    let shifted = x.mul_add(std::f32::consts::LOG2_E, ROUNDER);
-    let remainder = (shifted - ROUNDER).mul_add(-std::f32::consts::LN_2, x);
-    let power = f32::from_bits(shifted.to_bits().wrapping_add(127) << 23);
-    power * polynomial(remainder, [1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0])
+fn power_of_two(x: f32) -> f32 {
+    let shifted = x + ROUNDER;
+    let fraction = polynomial(x - (shifted - ROUNDER), [0.009_666_368, 0.055_921_976, 0.240_223_5, 0.693_121, 1.0]);
+    fraction * f32::from_bits(shifted.to_bits().wrapping_add(127) << 23)
 }
 
-/// `erfc(|x| / √2)`, by formula 7.1.26 of Abramowitz and Stegun, and `exp(-x² / 2)`.
+/// It bottoms out well above the subnormal numbers, which are slow on some processors.
 #[inline(always)]
-fn normal_tail(x: f32) -> (f32, f32) {
-    let z = x.abs() * std::f32::consts::FRAC_1_SQRT_2;
-    let (t, bell) = (1.0 / z.mul_add(0.327_591_1, 1.0), exp(-z * z));
-    (t * polynomial(t, [1.061_405_4, -1.453_152_1, 1.421_413_8, -0.284_496_72, 0.254_829_6]) * bell, bell)
+pub(super) fn exp(x: f32) -> f32 {
+    power_of_two((x * std::f32::consts::LOG2_E).clamp(-86.0, 115.0))
+}
+
+/// The chance that a standard normal value is above `size`. Its logarithm is nearly a parabola, and was fitted
+/// for the least worst error in GELU.
+#[inline(always)]
+fn normal_tail(size: f32) -> f32 {
+    let fit = [-0.000_473_308_8, 0.007_084_550_3, -0.051_827_356, -0.459_992_47, -1.150_787_8, -1.000_037_7];
+    power_of_two(polynomial(if size > 8.0 { 8.0 } else { size }, fit))
 }
 
 #[inline(always)]
 fn gelu(x: f32) -> f32 {
-    (-0.5 * x.abs()).mul_add(normal_tail(x).0, larger(x, 0.0))
+    (-x.abs()).mul_add(normal_tail(x.abs()), larger(x, 0.0))
 }
 
 /// One instruction, unlike `f32::max` with its care for NaN.
@@ -108,7 +111,7 @@ pub(super) fn larger(a: f32, b: f32) -> f32 {
 
 /// Folds two slices in [`LANES`] interleaved strands, then merges the strands.
 #[inline(always)]
-pub(super) fn reduce(
+fn reduce(
     a: &[f32],
     b: &[f32],
     start: f32,
@@ -136,6 +139,12 @@ pub(super) fn reduce(
     total
 }
 
+/// The largest size of any value.
+#[inline(always)]
+pub(super) fn peak(values: &[f32]) -> f32 {
+    reduce(values, values, 0.0, |peak, x, _| larger(peak, x.abs()), larger)
+}
+
 #[inline(always)]
 pub fn sum(values: &[f32]) -> f32 {
     reduce(values, values, 0.0, |total, x, _| total + x, |a, b| a + b)
@@ -150,20 +159,14 @@ pub fn dot(a: &[f32], b: &[f32]) -> f32 {
 /// Replaces `values` by `softmax(scale · values)` and returns the log of the sum of exponentials.
 #[inline(always)]
 pub fn softmax(values: &mut [f32], scale: f32) -> f32 {
-    let (highest, total) = exponentials(values, scale);
+    let highest = reduce(values, values, f32::NEG_INFINITY, |highest, x, _| larger(highest, x), larger);
+    for value in values.iter_mut() {
+        *value = exp((*value - highest) * scale);
+    }
+    let total = sum(values);
     let share = 1.0 / total;
     for value in values {
         *value *= share;
     }
     highest * scale + total.ln()
-}
-
-/// Softmax short of its division. Returns the highest input and the sum of the outputs.
-#[inline(always)]
-pub(super) fn exponentials(values: &mut [f32], scale: f32) -> (f32, f32) {
-    let highest = reduce(values, values, f32::NEG_INFINITY, |highest, x, _| larger(highest, x), larger);
-    for value in values.iter_mut() {
-        *value = exp((*value - highest) * scale);
-    }
-    (highest, sum(values))
 }

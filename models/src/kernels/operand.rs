@@ -5,7 +5,7 @@
 
 use super::{
     Isa,
-    math::{LANES, ROUNDER, dot, larger, reduce},
+    math::{LANES, ROUNDER, dot, larger, peak},
     tile::TILE_COLUMNS,
 };
 use crate::Rows;
@@ -33,6 +33,8 @@ pub struct Panels {
     pub(super) lines: Vec<Line>,
     pub(super) depth: usize,
     pub(super) steps: Vec<f32>,
+    /// Only where a pair's place holds four bytes: what the left side's shift adds to each vector's sums.
+    pub(super) excess: Option<Vec<i32>>,
 }
 
 /// The factor that fits a vector of `length` elements, and its inverse. NaN spreads to both.
@@ -45,7 +47,7 @@ fn fit(squares: f32, peak: f32, length: usize) -> (f32, f32) {
 }
 
 #[inline(always)]
-fn round(value: f32, factor: f32) -> i16 {
+pub(super) fn round(value: f32, factor: f32) -> i16 {
     value.mul_add(factor, ROUNDER).to_bits() as i16
 }
 
@@ -58,8 +60,7 @@ impl Operand {
             #[inline(always)]
             || {
                 for (row, rounded) in rows.iter().zip(pairs.chunks_exact_mut(depth)) {
-                    let peak = reduce(row, row, 0.0, |peak, x, _| larger(peak, x.abs()), larger);
-                    let (factor, step) = fit(dot(row, row), peak, row.len());
+                    let (factor, step) = fit(dot(row, row), peak(row), row.len());
                     for (rounded, value) in rounded.as_flattened_mut().iter_mut().zip(row) {
                         *rounded = round(*value, factor);
                     }
@@ -78,12 +79,16 @@ impl Panels {
             lines: vec![Line::default(); steps.len().next_multiple_of(TILE_COLUMNS) / LANES * depth],
             depth,
             steps,
+            excess: None,
         }
     }
 
     /// Each row is a vector.
     pub fn from_rows(isa: Isa, rows: Rows) -> Self {
-        let Operand { pairs, depth, steps } = Operand::from_rows(isa, rows);
+        Self::interleave(isa, Operand::from_rows(isa, rows))
+    }
+
+    pub(super) fn interleave(isa: Isa, Operand { pairs, depth, steps }: Operand) -> Self {
         let mut panels = Self::zeroed(isa, depth, steps);
         for (panel, vectors) in panels.lines.chunks_exact_mut(depth).zip(pairs.chunks(LANES * depth)) {
             for (lane, vector) in vectors.chunks_exact(depth).enumerate() {

@@ -48,6 +48,23 @@ fn products_match_f32_in_every_layout() {
 }
 
 #[test]
+fn coarse_products_are_within_two_percent_even_with_huge_elements() {
+    let mut rng = ChaCha8Rng::seed_from_u64(4);
+    for width in [128, 384, 1536] {
+        let (m, n) = (rng.random_range(1..120), rng.random_range(1..140));
+        let (mut a, b) = (noise(&mut rng, m * width), noise(&mut rng, n * width));
+        a.iter_mut().step_by(131).for_each(|value| *value *= 20.0);
+        let (a, b) = (Rows { values: &a, width }, Rows { values: &b, width });
+        let expected: Vec<f32> = a.iter().flat_map(|a| b.iter().map(|b| dot(a, b))).collect();
+        let typical = (dot(&expected, &expected) / expected.len() as f32).sqrt();
+        let kernel = |isa| CoarsePanels::from_rows(isa, b).unwrap().after(a, Epilogue::default());
+        check(kernel, &expected, 0.1 * typical);
+        let errors: Vec<f32> = kernel(Isa::current()).iter().zip(&expected).map(|(a, b)| a - b).collect();
+        assert!(dot(&errors, &errors) < 0.02f32.powi(2) * dot(&expected, &expected));
+    }
+}
+
+#[test]
 fn parallel_vectors_do_not_overflow() {
     for width in [1, 2, 3, 768, 16_384, 100_001] {
         let row = Rows { values: &vec![-3.0; width], width };
@@ -60,6 +77,11 @@ fn parallel_vectors_do_not_overflow() {
 fn zeros_stay_zero_and_nan_is_not_hidden() {
     let (isa, rows) = (Isa::current(), Rows { values: &[0.0, 0.0, f32::NAN, 1.0], width: 2 });
     let product = Operand::from_rows(isa, rows).times(&Panels::from_rows(isa, Rows { values: &[1.0, 2.0], width: 2 }));
+    assert!(product[0] == 0.0 && product[1].is_nan());
+    let mut values = [0.0; 512];
+    values[300] = f32::NAN;
+    let right = CoarsePanels::from_rows(isa, Rows { values: &[1.0; 256], width: 256 }).unwrap();
+    let product = right.after(Rows { values: &values, width: 256 }, Epilogue::default());
     assert!(product[0] == 0.0 && product[1].is_nan());
 }
 

@@ -1,5 +1,7 @@
 //! The innermost loop of a product: a tile of exact integer sums.
 
+use std::hint::black_box;
+
 use super::{
     isa::{Isa, Level},
     math::LANES,
@@ -13,8 +15,15 @@ const PANELS: usize = 4;
 pub(super) type Sums = [[[i32; LANES]; PANELS]; TILE_ROWS];
 
 /// Multiplies six left vectors, whose pairs lie `STRIDE` apart, by the four panels in `right`.
+/// With `bytes`, which only an instruction set that multiplies them is given, each pair is four bytes.
 #[inline(always)]
-pub(super) fn multiply<const STRIDE: usize>(isa: Isa, left: [&[Pair]; TILE_ROWS], right: &[Line], sums: &mut Sums) {
+pub(super) fn multiply<const STRIDE: usize>(
+    isa: Isa,
+    bytes: bool,
+    left: [&[Pair]; TILE_ROWS],
+    right: &[Line],
+    sums: &mut Sums,
+) {
     let depth = right.len() / PANELS;
     assert!(depth > 0 && left.iter().all(|vector| vector.len() > (depth - 1) * STRIDE));
     match isa.level() {
@@ -24,8 +33,36 @@ pub(super) fn multiply<const STRIDE: usize>(isa: Isa, left: [&[Pair]; TILE_ROWS]
         Level::Avx2 => unsafe { x86::avx2::<STRIDE>(left, right, sums) },
         #[cfg(target_arch = "x86_64")]
         // SAFETY: as above.
-        Level::Avx512 => unsafe { x86::avx512::<STRIDE>(left, right, sums) },
+        Level::Avx512 if bytes => unsafe { x86::avx512::<STRIDE, true>(left, right, sums) },
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: as above.
+        Level::Avx512 => unsafe { x86::avx512::<STRIDE, false>(left, right, sums) },
     }
+}
+
+/// Multiplies one tile that stays in the nearest cache, and gives the number of multiplications.
+/// Timing this measures a core's peak.
+pub fn repeat_tile(isa: Isa, bytes: bool, times: usize) -> usize {
+    const DEPTH: usize = 96;
+    let (left, right) =
+        (vec![[0x1234, -0x567]; TILE_ROWS * DEPTH], vec![Line([[-0x765, 0x4321]; LANES]); PANELS * DEPTH]);
+    let (bytes, mut sums) = (bytes && isa.multiplies_bytes(), Sums::default());
+    isa.run(
+        #[inline(always)]
+        || {
+            for _ in 0..times {
+                multiply::<1>(
+                    isa,
+                    bytes,
+                    std::array::from_fn(|row| &left[row * DEPTH..]),
+                    black_box(&right),
+                    &mut sums,
+                );
+                black_box(&sums);
+            }
+        },
+    );
+    times * TILE_ROWS * TILE_COLUMNS * DEPTH * if bytes { 4 } else { 2 }
 }
 
 fn portable<const STRIDE: usize>(left: [&[Pair]; TILE_ROWS], right: &[Line], sums: &mut Sums) {
@@ -53,7 +90,11 @@ mod x86 {
     /// # Safety
     /// Each left vector must reach to its last pair, at `(depth - 1) * STRIDE`.
     #[target_feature(enable = "avx512f,avx512vnni")]
-    pub unsafe fn avx512<const STRIDE: usize>(left: [&[Pair]; TILE_ROWS], right: &[Line], sums: &mut Sums) {
+    pub unsafe fn avx512<const STRIDE: usize, const BYTES: bool>(
+        left: [&[Pair]; TILE_ROWS],
+        right: &[Line],
+        sums: &mut Sums,
+    ) {
         let depth = right.len() / PANELS;
         let mut totals = [[_mm512_setzero_si512(); PANELS]; TILE_ROWS];
         for at in 0..depth {
@@ -65,7 +106,11 @@ mod x86 {
                 // SAFETY: the caller's promise.
                 let pair = _mm512_set1_epi32(bytemuck::cast(unsafe { *vector.get_unchecked(at * STRIDE) }));
                 for (total, line) in totals.iter_mut().zip(lines) {
-                    *total = _mm512_dpwssd_epi32(*total, pair, line);
+                    *total = if BYTES {
+                        _mm512_dpbusd_epi32(*total, pair, line)
+                    } else {
+                        _mm512_dpwssd_epi32(*total, pair, line)
+                    };
                 }
             }
         }

@@ -2,17 +2,32 @@
 
 use candle_core::{Device, Result, Tensor};
 
-use super::{Linear, Ops, View};
+use super::{Fold, Linear, Ops, View};
 use crate::{
-    kernels::{self, Activation, Epilogue, Isa, Operand, Panels},
+    kernels::{self, Activation, CoarsePanels, Epilogue, Isa, Operand, Panels},
     training::layers::Dropout,
 };
 
 pub struct Fused;
 
+enum Weight {
+    Fine(Panels),
+    Coarse(CoarsePanels),
+}
+
 struct PackedLinear {
-    weight: Panels,
+    weight: Weight,
+    outputs: usize,
     bias: Option<Vec<f32>>,
+}
+
+impl PackedLinear {
+    fn pack(weight: &Tensor, bias: Option<&Tensor>, coarse: bool) -> Result<Box<dyn Linear>> {
+        let (isa, values, outputs) = (Isa::current(), View::of(weight)?, weight.dim(0)?);
+        let coarse = coarse.then(|| CoarsePanels::from_rows(isa, values.rows())).flatten();
+        let weight = coarse.map_or_else(|| Weight::Fine(Panels::from_rows(isa, values.rows())), Weight::Coarse);
+        Ok(Box::new(Self { weight, outputs, bias: bias.map(Tensor::to_vec1).transpose()? }))
+    }
 }
 
 impl Ops for Fused {
@@ -21,8 +36,11 @@ impl Ops for Fused {
     }
 
     fn linear(&self, weight: &Tensor, bias: Option<&Tensor>) -> Result<Box<dyn Linear>> {
-        let weight = Panels::from_rows(Isa::current(), View::of(weight)?.rows());
-        Ok(Box::new(PackedLinear { weight, bias: bias.map(Tensor::to_vec1).transpose()? }))
+        PackedLinear::pack(weight, bias, false)
+    }
+
+    fn coarse_linear(&self, weight: &Tensor, bias: Option<&Tensor>) -> Result<Box<dyn Linear>> {
+        PackedLinear::pack(weight, bias, true)
     }
 
     fn norm(&self, x: &Tensor, gain: &Tensor, bias: &Tensor, epsilon: f32) -> Result<Tensor> {
@@ -40,6 +58,20 @@ impl Ops for Fused {
         )
     }
 
+    fn fold(&self, x: &Tensor, lengths: &[usize], fold: Fold) -> Result<Tensor> {
+        let (values, width) = (View::of(x)?, x.dim(1)?);
+        let (mut tokens, mut folded) =
+            (values.rows().iter(), vec![if fold == Fold::Sum { 0.0 } else { f32::MIN }; lengths.len() * width]);
+        for (totals, length) in folded.chunks_exact_mut(width).zip(lengths) {
+            for token in tokens.by_ref().take(*length) {
+                for (total, value) in totals.iter_mut().zip(token) {
+                    *total = if fold == Fold::Sum { *total + value } else { total.max(*value) };
+                }
+            }
+        }
+        Tensor::from_vec(folded, (lengths.len(), width), &Device::Cpu)
+    }
+
     /// Inference drops nothing.
     fn dropout(&self, x: &Tensor, _: Dropout) -> Result<Tensor> {
         Ok(x.clone())
@@ -55,7 +87,12 @@ impl Linear for PackedLinear {
     fn apply(&self, x: &Tensor, activation: Activation, residual: Option<&Tensor>) -> Result<Tensor> {
         let residual = residual.map(View::of).transpose()?;
         let epilogue = Epilogue { bias: self.bias.as_deref(), activation, residual: residual.as_deref() };
-        let product = Operand::from_rows(Isa::current(), View::of(x)?.rows()).times_then(&self.weight, epilogue);
-        Tensor::from_vec(product, (x.dim(0)?, self.weight.count()), &Device::Cpu)
+        let product = match &self.weight {
+            Weight::Fine(weight) => {
+                Operand::from_rows(Isa::current(), View::of(x)?.rows()).times_then(weight, epilogue)
+            }
+            Weight::Coarse(weight) => weight.after(View::of(x)?.rows(), epilogue),
+        };
+        Tensor::from_vec(product, (x.dim(0)?, self.outputs), &Device::Cpu)
     }
 }

@@ -7,7 +7,7 @@ mod view;
 
 use std::sync::Arc;
 
-use candle_core::{Result, Tensor};
+use candle_core::{DType, Result, Tensor};
 
 pub(crate) use plain::layer_norm;
 pub(crate) use view::View;
@@ -22,15 +22,42 @@ pub trait Ops: Send + Sync {
     /// `weight` is `[outputs, inputs]`; both tensors are f32 on the CPU.
     fn linear(&self, weight: &Tensor, bias: Option<&Tensor>) -> Result<Box<dyn Linear>>;
 
+    /// A layer that may round to 8 bits.
+    fn coarse_linear(&self, weight: &Tensor, bias: Option<&Tensor>) -> Result<Box<dyn Linear>> {
+        self.linear(weight, bias)
+    }
+
     fn norm(&self, x: &Tensor, gain: &Tensor, bias: &Tensor, epsilon: f32) -> Result<Tensor>;
 
     /// `qkv` is `[tokens, 3 × width]`.
     fn attention(&self, qkv: &Tensor, lengths: &[usize], heads: usize) -> Result<Tensor>;
 
+    /// One row for each sequence, in f32.
+    fn fold(&self, x: &Tensor, lengths: &[usize], fold: Fold) -> Result<Tensor> {
+        let (x, mut folded, mut start) = (x.to_dtype(DType::F32)?, Vec::new(), 0);
+        for run in lengths.chunk_by(|a, b| a == b) {
+            let batch = x.narrow(0, start, run.len() * run[0])?.reshape((run.len(), run[0], ()))?;
+            folded.push(if fold == Fold::Sum { batch.sum(1) } else { batch.max(1) }?);
+            start += run.len() * run[0];
+        }
+        Tensor::cat(&folded, 0)
+    }
+
     fn dropout(&self, x: &Tensor, dropout: Dropout) -> Result<Tensor>;
 
     /// How many tokens to pass through the layers together.
     fn chunk_tokens(&self) -> usize;
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Fold {
+    Sum,
+    Max,
+}
+
+pub fn first_tokens(x: &Tensor, lengths: &[usize]) -> Result<Tensor> {
+    let starts = lengths.iter().scan(0, |next, length| Some(std::mem::replace(next, *next + *length as u32)));
+    x.index_select(&Tensor::from_iter(starts, x.device())?, 0)
 }
 
 pub trait Linear: Send + Sync {

@@ -24,6 +24,34 @@ fn softmax(x: &Tensor) -> Result<Tensor> {
     if x.track_op() { ops::softmax(x, D::Minus1) } else { ops::softmax_last_dim(x) }
 }
 
+/// One batch, padded to the length of its first sequence.
+fn attend(qkv: &Tensor, lengths: &[usize], heads: usize) -> Result<Tensor> {
+    let (batch, longest, size, device) = (lengths.len(), lengths[0], qkv.dim(1)? / 3 / heads, qkv.device());
+    let is_even = qkv.dim(0)? == batch * longest;
+    // For each padded place its token and its mask, and for each token its place.
+    let (mut tokens, mut mask, mut places) = (Vec::new(), Vec::new(), Vec::new());
+    for length in lengths.iter().filter(|_| !is_even) {
+        let (first_token, first_place) = (places.len(), tokens.len());
+        tokens.extend((0..longest).map(|at| (first_token + at.min(length - 1)) as u32));
+        mask.extend((0..longest).map(|at| if at < *length { 0.0 } else { -1e30f32 }));
+        places.extend((0..*length).map(|at| (first_place + at) as u32));
+    }
+    let select = |x: &Tensor, rows: Vec<u32>| {
+        if is_even { Ok(x.clone()) } else { x.index_select(&Tensor::new(rows, device)?, 0) }
+    };
+    let split = select(qkv, tokens)?.reshape((batch, longest, 3, heads, size))?;
+    let split = split.permute((2, 0, 3, 1, 4))?.contiguous()?; // [3, batch, heads, length, size]
+    let mut scores = (split.get(0)? / (size as f64).sqrt())?.matmul(&split.get(1)?.t()?)?;
+    if !is_even {
+        scores =
+            scores.broadcast_add(&Tensor::from_vec(mask, (batch, 1, 1, longest), device)?.to_dtype(qkv.dtype())?)?;
+    }
+    select(
+        &softmax(&scores)?.matmul(&split.get(2)?)?.transpose(1, 2)?.reshape((batch * longest, heads * size))?,
+        places,
+    )
+}
+
 impl Ops for Plain {
     fn place(&self, tensor: &Tensor) -> Result<Tensor> {
         tensor.contiguous()?.to_device(&self.0)?.to_dtype(if self.0.is_cuda() { DType::BF16 } else { DType::F32 })
@@ -37,19 +65,14 @@ impl Ops for Plain {
         layer_norm(x, gain, bias, epsilon)
     }
 
-    /// Neighbouring sequences of one length form a batch, so no mask is needed.
+    /// Neighbouring sequences of like length form a batch, since a GPU pays for each kernel that it starts.
     fn attention(&self, qkv: &Tensor, lengths: &[usize], heads: usize) -> Result<Tensor> {
-        let size = qkv.dim(1)? / 3 / heads;
-        let (mut mixed, mut start) = (Vec::new(), 0);
-        for run in lengths.chunk_by(|a, b| a == b) {
-            let (batch, length) = (run.len(), run[0]);
-            let split = qkv.narrow(0, start, batch * length)?.reshape((batch, length, 3, heads, size))?;
-            let split = split.permute((2, 0, 3, 1, 4))?.contiguous()?; // [3, batch, heads, length, size]
-            let scores = (split.get(0)? / (size as f64).sqrt())?.matmul(&split.get(1)?.t()?)?;
-            mixed.push(
-                softmax(&scores)?.matmul(&split.get(2)?)?.transpose(1, 2)?.reshape((batch * length, heads * size))?,
-            );
-            start += batch * length;
+        let (mut mixed, mut start, mut rest) = (Vec::new(), 0, lengths);
+        while let Some(longest) = rest.first() {
+            let alike = rest.iter().take_while(|length| (longest / 2..=*longest).contains(length)).count();
+            let (batch, tokens) = (&rest[..alike], rest[..alike].iter().sum());
+            mixed.push(attend(&qkv.narrow(0, start, tokens)?, batch, heads)?);
+            (start, rest) = (start + tokens, &rest[alike..]);
         }
         Tensor::cat(&mixed, 0)
     }

@@ -48,6 +48,29 @@ pub trait Supervisor {
     fn last_checkpoint(&self) -> Result<Option<Bytes>, Self::Error>;
 }
 
+/// For a run that is never stopped and keeps no checkpoint.
+pub struct Unsupervised;
+
+impl Supervisor for Unsupervised {
+    type Error = Error;
+
+    fn progress(&self, _: f32) -> Result<()> {
+        Ok(())
+    }
+
+    fn wants_checkpoint(&self) -> bool {
+        false
+    }
+
+    fn save_checkpoint(&self, _: u64, _: Vec<u8>) -> Result<()> {
+        Ok(())
+    }
+
+    fn last_checkpoint(&self) -> Result<Option<Bytes>> {
+        Ok(None)
+    }
+}
+
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Schedule {
     pub epochs: usize,

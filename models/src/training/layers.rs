@@ -5,6 +5,7 @@ use std::sync::Arc;
 use candle_core::{Result, Tensor};
 
 use super::attach::attach;
+pub use super::dropout::Dropout;
 use crate::{
     Backend,
     kernels::{self, Epilogue, Isa, Operand, Panels, dot},
@@ -13,55 +14,6 @@ use crate::{
 
 /// Keeps a zero vector's length from being zero.
 const SQUARES_EPSILON: f32 = 1e-20;
-
-/// Which units to drop. The mask is a hash of the seed and the position, the same on every device.
-#[derive(Clone, Copy, Default)]
-pub struct Dropout {
-    pub rate: f32,
-    pub seed: u32,
-}
-
-impl Dropout {
-    /// Another mask at the same rate, for each `place` in a network.
-    pub fn at(self, place: u32) -> Self {
-        let mixed = (u64::from(self.seed) << 32 | u64::from(place)).wrapping_add(1).wrapping_mul(0x9E37_79B9_7F4A_7C15);
-        Self { seed: ((mixed ^ (mixed >> 32)).wrapping_mul(0xD6E8_FEB8_6659_FD93) >> 32) as u32, ..self }
-    }
-
-    fn scale(self, values: &[f32]) -> Vec<f32> {
-        let mut scaled = values.to_vec();
-        Isa::current().run(
-            #[inline(always)]
-            || {
-                for (position, value) in scaled.iter_mut().enumerate() {
-                    *value *= self.factor(position);
-                }
-            },
-        );
-        scaled
-    }
-
-    #[inline(always)]
-    fn factor(self, position: usize) -> f32 {
-        let mut bits = (position as u32).wrapping_mul(0x9E37_79B9) ^ self.seed;
-        bits = (bits ^ (bits >> 16)).wrapping_mul(0x85EB_CA6B);
-        bits = (bits ^ (bits >> 13)).wrapping_mul(0xC2B2_AE35);
-        if (bits >> 8) as f32 >= self.rate * (1 << 24) as f32 { 1.0 / (1.0 - self.rate) } else { 0.0 }
-    }
-
-    /// `values`, each times its factor, or zero where it is negative.
-    fn rectify(self, mut values: Vec<f32>) -> Vec<f32> {
-        Isa::current().run(
-            #[inline(always)]
-            || {
-                for (position, value) in values.iter_mut().enumerate() {
-                    *value = if *value < 0.0 { 0.0 } else { *value * self.factor(position) };
-                }
-            },
-        );
-        values
-    }
-}
 
 /// `x · weightᵀ + bias`, with `x` as `[batch, inputs]`.
 pub fn linear(backend: &Backend, x: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
@@ -110,9 +62,7 @@ impl PackedWeight {
 pub fn dropout(backend: &Backend, x: &Tensor, dropout: Dropout) -> Result<Tensor> {
     match backend {
         _ if dropout.rate == 0.0 => Ok(x.clone()),
-        Backend::Plain(device) => {
-            x * Tensor::from_vec(dropout.scale(&vec![1.0; x.elem_count()]), x.shape(), device)?.to_dtype(x.dtype())?
-        }
+        Backend::Plain(_) => x * dropout.mask(x)?,
         Backend::Fused => attach([x; 3], dropout.scale(&View::of(x)?), x.shape(), move |_, _, gradient| {
             [Some(dropout.scale(&gradient)), None, None]
         }),
@@ -132,10 +82,7 @@ pub fn layer_norm(backend: &Backend, x: &Tensor, gain: &Tensor, bias: &Tensor, e
 /// ReLU, then dropout.
 pub fn relu(backend: &Backend, x: &Tensor, dropout: Dropout) -> Result<Tensor> {
     match backend {
-        Backend::Plain(_) if dropout.rate == 0.0 => x.relu(),
-        Backend::Plain(device) => {
-            x.relu()? * Tensor::from_vec(dropout.rectify(vec![1.0; x.elem_count()]), x.shape(), device)?
-        }
+        Backend::Plain(_) => self::dropout(backend, &x.relu()?, dropout),
         Backend::Fused => attach([x; 3], dropout.rectify(View::of(x)?.to_vec()), x.shape(), move |_, y, gradient| {
             let kept = 1.0 / (1.0 - dropout.rate);
             [

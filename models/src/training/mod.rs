@@ -2,12 +2,13 @@
 
 mod adam;
 pub(crate) mod attach;
+mod dropout;
 mod fit;
 mod gradients;
 pub mod layers;
 pub mod losses;
 mod parameters;
 
-pub use fit::{Epoch, Objective, Schedule, Supervisor, fit};
+pub use fit::{Epoch, Objective, Schedule, Supervisor, Unsupervised, fit};
 pub use gradients::Gradients;
 pub use parameters::Parameters;

@@ -14,7 +14,7 @@ use super::{
     data::{self, Member, Modality, Products},
     encoder::FORMAT,
     names::{Feature, Part},
-    pairs,
+    pairs::{self, Mining},
     settings::CrossEncoderSettings,
 };
 use crate::{
@@ -23,7 +23,7 @@ use crate::{
 };
 
 pub const KIND: &str = "train-cross-encoder";
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 pub const DESCRIPTION: &str = "cross-encoder.json";
 /// A folder that sentence-transformers loads, and the description.
 pub const FILES: [&str; 5] =
@@ -58,6 +58,7 @@ pub fn run(context: &dyn TaskContext) -> Result<Value, Failure> {
     let Params { recipe, description, modalities, settings } = context.task().params()?;
     let (products, texts): (Vec<Products>, Vec<Vec<String>>) =
         (data::read_parts(context, "products")?, data::read_parts(context, "texts")?);
+    let CrossEncoderSettings { neighbours, random, .. } = settings;
     let mut rng = ChaCha8Rng::seed_from_u64(0);
     let mut mine = |part: Part, most: usize| -> Result<LabelledPairs, Failure> {
         let (products, texts) = (&products[part as usize], &texts[part as usize]);
@@ -65,7 +66,8 @@ pub fn run(context: &dyn TaskContext) -> Result<Value, Failure> {
             context,
             &data::unit_features(context, part, &modalities)?,
             products,
-            (settings.neighbours, settings.random),
+            // Twice as many as would do if no pair were found from both ends.
+            Mining { neighbours, random, most_listings: (2 * most).div_ceil(neighbours + random + 1) },
             &mut rng,
         )?;
         pairs.shuffle(&mut rng);

@@ -17,7 +17,7 @@ use super::{
 use crate::compute::{self, Supervised};
 
 pub const KIND: &str = "train-encoder";
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 /// The version of a saved model's files.
 pub const FORMAT: u32 = 1;
 
@@ -65,13 +65,9 @@ pub fn run(context: &dyn TaskContext) -> Result<Value, Failure> {
     let labelled =
         |features, part: Part| Labelled { features: compute::rows(features), products: &products[part as usize] };
     let mut parameters = Parameters::seeded(compute::backend(context)?, recipe.seed.into());
-    let objective = Contrastive {
-        encoder: &ListingEncoder::new(&recipe.network, &mut parameters)?,
-        train: labelled(&train, Part::Train),
-        val: labelled(&val, Part::Val),
-        batch_size: recipe.batch_size,
-        temperature: recipe.temperature,
-    };
+    let encoder = ListingEncoder::new(&recipe.network, &mut parameters)?;
+    let listings = [labelled(&train, Part::Train), labelled(&val, Part::Val)];
+    let objective = Contrastive::new(&encoder, listings, recipe.batch_size, recipe.temperature)?;
     let curve = fit(&parameters, &objective, recipe.schedule, recipe.seed.into(), &Supervised(context))?;
     write_model(context, "encoder", &recipe, &parameters, &curve)
 }

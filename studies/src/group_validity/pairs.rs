@@ -25,7 +25,7 @@ use super::{
 use crate::compute::{self, Supervised};
 
 pub const KIND: &str = "train-pair-classifier";
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 #[derive(Serialize, Deserialize)]
 pub struct Params {
@@ -76,7 +76,13 @@ pub fn run(context: &dyn TaskContext) -> Result<Value, Failure> {
     let (mut vectors, mut encoded, mut pairs, mut matches) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     for part in [Part::Train, Part::Val] {
         let (at, (unit_vectors, _)) = (part as usize, encoder.encode(context, part, &modalities)?);
-        let mined = mine(context, &unit_vectors, &products[at], (settings.neighbours, settings.random), &mut rng)?;
+        let mined = mine(
+            context,
+            &unit_vectors,
+            &products[at],
+            Mining { neighbours: settings.neighbours, random: settings.random, most_listings: usize::MAX },
+            &mut rng,
+        )?;
         matches.push(
             mined.iter().map(|[a, b]| products[at][*a as usize] == products[at][*b as usize]).collect::<Vec<_>>(),
         );
@@ -91,39 +97,45 @@ pub fn run(context: &dyn TaskContext) -> Result<Value, Failure> {
     let network = ClassifierConfig { inputs: first.len(), hidden: settings.hidden, dropout: settings.dropout };
     let mut parameters = Parameters::seeded(compute::backend(context)?, seed);
     let classifier = PairClassifier::new(network, &mut parameters)?;
-    let objective = PairObjective {
-        classifier: &classifier,
-        train: (&train, &matches[0]),
-        val: (&val, &matches[1]),
-        batch_size: settings.batch_size,
-    };
+    let objective = PairObjective::new(&classifier, [(&train, &matches[0]), (&val, &matches[1])], settings.batch_size)?;
     let PairSettings { epochs, patience, learning_rate, weight_decay, .. } = settings;
     let schedule = Schedule { epochs, patience: (patience > 0).then_some(patience), learning_rate, weight_decay };
     let curve = fit(&parameters, &objective, schedule, seed, &Supervised(context))?;
+    drop(objective);
     encoder::write_model(context, "pairs", &Description { network, side: encoding }, &parameters, &curve)
 }
 
-/// Each labelled listing with its nearest neighbours, with one twin, and with some at random: the
+#[derive(Clone, Copy)]
+pub struct Mining {
+    pub neighbours: usize,
+    pub random: usize,
+    /// Whole products are drawn until they have this many.
+    pub most_listings: usize,
+}
+
+/// Labelled listings with their nearest neighbours, with one twin, and with some at random: the
 /// classifier must learn on the whole range of likeness that it will meet.
 pub fn mine(
     context: &dyn TaskContext,
     vectors: &Matrix,
     products: &Products,
-    (neighbours, random): (usize, usize),
+    Mining { neighbours, random, most_listings }: Mining,
     rng: &mut ChaCha8Rng,
 ) -> Result<Vec<[u32; 2]>, Failure> {
-    let near = compute::nearest(context, vectors, vectors, neighbours, |row, other| {
-        row != other && products[other].is_some()
-    })?;
-    let mut rows: Vec<u32> = (0..products.len() as u32).filter(|row| products[*row as usize].is_some()).collect();
-    rows.shuffle(rng);
-    rows.sort_by_key(|row| products[*row as usize]);
+    let mut labelled: Vec<u32> = (0..products.len() as u32).filter(|row| products[*row as usize].is_some()).collect();
+    labelled.shuffle(rng);
+    labelled.sort_by_key(|row| products[*row as usize]);
+    let mut by_product = Vec::from_iter(labelled.chunk_by(|a, b| products[*a as usize] == products[*b as usize]));
+    if most_listings < labelled.len() {
+        by_product.shuffle(rng);
+    }
+    let rows = Vec::from_iter(by_product.concat().into_iter().take(most_listings));
+    let allowed = |query: usize, other: usize| rows[query] as usize != other && products[other].is_some();
+    let near = compute::nearest(context, &vectors.select(rows.iter().copied()), vectors, neighbours, allowed)?;
     let mut pairs: Vec<[u32; 2]> = rows.windows(2).map(|next| [next[0], next[1]]).collect();
-    for row in &rows {
-        let at_random = (0..random).filter_map(|_| rows.choose(rng));
-        pairs.extend(
-            near[*row as usize].iter().chain(at_random).filter(|other| *other != row).map(|other| [*row, *other]),
-        );
+    for (row, near) in rows.iter().zip(near) {
+        let others = near.iter().map(|near| &near.row).chain((0..random).filter_map(|_| labelled.choose(rng)));
+        pairs.extend(others.filter(|other| *other != row).map(|other| [*row, *other]));
     }
     pairs.iter_mut().for_each(|pair| pair.sort_unstable());
     pairs.sort_unstable();

@@ -13,7 +13,7 @@ use rand_chacha::ChaCha8Rng;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use twinset_common::{Digest, Failure, TaskContext};
-use twinset_toolkit::npy::Matrix;
+use twinset_toolkit::neighbours::Neighbour;
 
 use super::{
     data::{self, Group, Member, Modality, Products},
@@ -22,7 +22,7 @@ use super::{
 use crate::compute;
 
 pub const KIND: &str = "sample-groups";
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 /// How many nearest listings to search for four of different products.
 const NEIGHBOURS: usize = 64;
 
@@ -141,11 +141,11 @@ fn nearest(
 ) -> Result<BTreeMap<Member, Vec<Member>>, Failure> {
     let (vectors, products) = (data::features(context, set.part, &[modality])?, &products[set.part as usize]);
     let rows: Vec<usize> = listings.iter().map(|member| member.row as usize).collect();
-    let queries =
-        Matrix { values: rows.iter().flat_map(|row| vectors.row(*row)).copied().collect(), width: vectors.width };
+    let queries = vectors.select(listings.iter().map(|member| member.row));
     let allowed =
         |query: usize, candidate: usize| products[candidate].is_some() && products[candidate] != products[rows[query]];
     let found = compute::nearest(context, &queries, &vectors, NEIGHBOURS, allowed)?;
-    let members = |rows: Vec<u32>| rows.into_iter().map(|row| Member { part: set.part, row }).collect();
+    let members =
+        |near: Vec<Neighbour>| near.into_iter().map(|near| Member { part: set.part, row: near.row }).collect();
     Ok(listings.into_iter().zip(found.into_iter().map(members)).collect())
 }

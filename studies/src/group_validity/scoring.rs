@@ -21,7 +21,7 @@ use super::{
 use crate::compute;
 
 pub const KIND: &str = "score-groups";
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 
 #[derive(Serialize, Deserialize)]
 pub struct Params {
