@@ -312,3 +312,55 @@ fn one_worker_at_a_time_calls_an_endpoint_and_that_fills_no_slot() {
     rig.step(join(2, 1, &[]), &[]);
     rig.step(Appetite { worker: WorkerId(1), tasks: 2 }, &["lease b 1"]);
 }
+
+#[test]
+fn one_task_of_a_shelf_runs_at_a_time() {
+    let mut rig = Rig::default();
+    let on_shelf = |name, shelf| {
+        let mut task = on_own_server(name, "low", false);
+        task.hints.llm.as_mut().unwrap().shelf = Digest::of(shelf);
+        task
+    };
+    rig.step(want_tasks(1, [on_shelf("a", "x")]), &[]);
+    rig.step(want_tasks(2, [on_shelf("b", "x"), on_shelf("c", "y")]), &[]);
+    rig.step(join_with_gpu(1), &["lease a 1"]);
+    rig.step(join_with_gpu(2), &["lease c 2"]);
+    rig.step(join_with_gpu(3), &[]);
+    rig.step(commit(1, "a"), &["lease b 1"]);
+}
+
+fn training(name: &str, followed_by: u32) -> Task {
+    task(name).on(Resource::Gpu).followed_by(followed_by)
+}
+
+fn checkpoint(worker: u64, names: &[&str]) -> Event {
+    let leases = names.iter().map(|name| (job(name), Progress { ticks: 1, checkpoints: 1 })).collect();
+    Heartbeat { worker: WorkerId(worker), leases }
+}
+
+/// Worker 1's GPU runs both `a` and `b`.
+fn crowded() -> Rig {
+    let mut rig = Rig::default();
+    rig.step(join_with_gpu(1), &[]);
+    rig.step(want_tasks(1, [training("a", 2), training("b", 1)]), &["lease a 1", "lease b 1"]);
+    rig
+}
+
+#[test]
+fn a_training_moves_from_a_crowded_gpu_to_an_empty_one_before_that_starts_a_server() {
+    let mut rig = crowded();
+    rig.step(checkpoint(1, &["a", "b"]), &[]);
+    rig.step(want_tasks(2, [on_own_server("c", "low", false)]), &[]);
+    rig.step(join_with_gpu(2), &["revoke a 1", "lease a 2"]);
+    rig.step(join_with_gpu(3), &["lease c 3"]);
+    rig.step(fail(1, "a", Failure::Released), &[]);
+    rig.step(commit(3, "c"), &[]);
+}
+
+#[test]
+fn a_training_stays_if_it_has_no_checkpoint_or_took_long_to_reach_one() {
+    let mut rig = crowded();
+    rig.step(join_with_gpu(2), &[]);
+    rig.now += QUICK_START + SECOND;
+    rig.step(checkpoint(1, &["a", "b"]), &[]);
+}

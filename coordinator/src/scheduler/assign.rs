@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use twinset_common::{Job, Resource};
+use twinset_common::{Digest, Job, Resource};
 
 use super::{
     DEATHS_BEFORE_ALONE, Effect, GPU_TURN, Scheduler, WorkerId,
@@ -19,31 +19,42 @@ impl Scheduler {
         if self.lines().next().is_none() {
             return;
         }
-        let mut awaited = BTreeSet::new();
-        let open = self.workers.iter().filter(|(_, worker)| self.is_open(worker));
+        let (mut awaited, mut shelves) = (BTreeSet::new(), self.shelves_in_use());
+        let has_room = |worker: &Worker| self.lines().any(|line| worker.has_room_for(line));
+        let open = self.workers.iter().filter(|(_, worker)| self.is_open(worker) && has_room(worker));
         let mut turns: BTreeSet<_> = open.map(|(id, worker)| (worker.running.len(), *id)).collect();
         while let Some((busy, id)) = turns.pop_first() {
-            let Some(job) = self.choose(id, &awaited) else { continue };
+            let is_free =
+                |job| !awaited.contains(&job) && self.shelf(job).is_none_or(|shelf| !shelves.contains(&shelf));
+            let Some(job) = self.choose(id, is_free) else { continue };
             let alone = self.jobs[&job].deaths >= DEATHS_BEFORE_ALONE;
             if alone && busy > 0 {
                 // This worker empties itself for the suspect, and the others carry on.
                 awaited.insert(job);
             } else {
                 self.lease(id, job, alone);
+                shelves.extend(self.shelf(job));
                 turns.extend((!alone).then_some((busy + 1, id)));
             }
         }
     }
 
-    fn lines(&self) -> impl Iterator<Item = Line> {
+    fn shelf(&self, job: Job) -> Option<Digest> {
+        Some(self.jobs.get(&job)?.task.hints.llm.as_ref()?.shelf)
+    }
+
+    /// A task reads its shelf as it starts, so two at once would both pay for the calls that they share.
+    fn shelves_in_use(&self) -> BTreeSet<Digest> {
+        let leases = self.workers.values().flat_map(|worker| &worker.running);
+        leases.filter(|(_, lease)| lease.line.needs.makes_calls()).filter_map(|(job, _)| self.shelf(*job)).collect()
+    }
+
+    pub(super) fn lines(&self) -> impl Iterator<Item = Line> {
         self.studies.values().flat_map(|share| share.queue.lines()).map(|(line, _)| line)
     }
 
-    fn is_open(&self, worker: &Worker) -> bool {
-        !worker.draining
-            && worker.aside_until <= self.now
-            && !worker.running.values().any(|lease| lease.alone)
-            && self.lines().any(|line| worker.has_room_for(line))
+    pub(super) fn is_open(&self, worker: &Worker) -> bool {
+        !worker.draining && worker.aside_until <= self.now && !worker.running.values().any(|lease| lease.alone)
     }
 
     fn others(&self, id: WorkerId) -> impl Iterator<Item = &Worker> {
@@ -83,11 +94,11 @@ impl Scheduler {
 
     /// Work for the GPU comes first, and of that what it is set up for, or else what the fewest others do.
     /// Then the study with the fewest leases.
-    fn choose(&self, id: WorkerId, awaited: &BTreeSet<Job>) -> Option<Job> {
+    fn choose(&self, id: WorkerId, is_free: impl Fn(Job) -> bool) -> Option<Job> {
         let worker = &self.workers[&id];
         let lines = self.studies.values().flat_map(|share| share.queue.lines().map(move |(line, _)| (share, line)));
         let offers = lines.filter(|(_, line)| self.may_take(id, *line)).filter_map(|(share, line)| {
-            let free = share.queue.jobs(line).filter(|job| !awaited.contains(job) && !worker.running.contains_key(job));
+            let free = share.queue.jobs(line).filter(|job| is_free(*job) && !worker.running.contains_key(job));
             let job = match worker.affinity {
                 Some(_) => {
                     free.take(LOOK_AHEAD).min_by_key(|job| self.jobs[job].task.hints.affinity != worker.affinity)
@@ -101,7 +112,7 @@ impl Scheduler {
         offers.min().map(|(_, job)| job)
     }
 
-    fn lease(&mut self, id: WorkerId, job: Job, alone: bool) {
+    pub(super) fn lease(&mut self, id: WorkerId, job: Job, alone: bool) {
         let (task, line) = (self.jobs[&job].task.clone(), self.jobs[&job].line);
         self.set_state(job, State::Leased(id));
         if let Some(worker) = self.workers.get_mut(&id) {

@@ -4,6 +4,7 @@
 mod assign;
 mod queue;
 mod reactor;
+mod spread;
 mod state;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
@@ -29,6 +30,8 @@ pub const SET_ASIDE: Duration = Duration::from_secs(60);
 
 /// How long a GPU may keep to Candle, or to one server, while work of the other kind has no GPU.
 pub const GPU_TURN: Duration = Duration::from_secs(30 * 60);
+/// A task may move to an empty GPU if it saved its first checkpoint this soon, since it must repeat what came before.
+pub const QUICK_START: Duration = Duration::from_secs(3 * 60);
 
 /// One connection of a worker. A worker that reconnects gets a new id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -159,6 +162,7 @@ impl Scheduler {
             Event::Lost { worker } => self.on_lost(worker),
             Event::Tick => self.on_tick(),
         }
+        self.spread();
         self.assign();
         std::mem::take(&mut self.effects)
     }

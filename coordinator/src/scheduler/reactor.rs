@@ -5,8 +5,8 @@ use std::{collections::BTreeSet, time::Duration};
 use twinset_common::{Failure, Job, StudyId};
 
 use super::{
-    DEATH_LIMIT, Effect, FAILURE_LIMIT, Means, Progress, Runnable, SET_ASIDE, SILENCE_LIMIT, STALL_LIMIT, STREAK_LIMIT,
-    Scheduler, WorkerId,
+    DEATH_LIMIT, Effect, FAILURE_LIMIT, Means, Progress, QUICK_START, Runnable, SET_ASIDE, SILENCE_LIMIT, STALL_LIMIT,
+    STREAK_LIMIT, Scheduler, WorkerId,
     queue::Line,
     state::{Entry, Lease, State, Worker},
 };
@@ -64,7 +64,7 @@ impl Scheduler {
         }
     }
 
-    fn revoke(&mut self, worker: WorkerId, job: Job) {
+    pub(super) fn revoke(&mut self, worker: WorkerId, job: Job) {
         if let Some(lease) = self.workers.get_mut(&worker).and_then(|worker| worker.running.get_mut(&job)) {
             lease.revoked = true;
             self.effects.push(Effect::Revoke { worker, job });
@@ -97,6 +97,7 @@ impl Scheduler {
             {
                 entry.deaths = 0;
             }
+            lease.resumes_quickly |= progress.checkpoints > 0 && self.now <= lease.since + QUICK_START;
             (lease.progress, lease.moved) = (progress, self.now);
         }
     }

@@ -76,14 +76,16 @@ pub(super) struct Lease {
     /// That of a plain task until the job is known.
     pub line: Line,
     pub progress: Progress,
+    pub since: Duration,
     pub moved: Duration,
+    pub resumes_quickly: bool,
     pub alone: bool,
     pub revoked: bool,
 }
 
 impl Lease {
     pub fn new(now: Duration) -> Self {
-        Self { moved: now, ..Self::default() }
+        Self { since: now, moved: now, ..Self::default() }
     }
 }
 
