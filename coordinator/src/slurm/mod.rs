@@ -15,7 +15,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use twinset_common::{Request, Store, StoreError, StudyId};
 
-pub use allocator::Limits;
+pub use allocator::{Activity, Allocator, Decision, Limits};
 pub use chain::{Chain, START_LIMIT};
 pub use commands::{Slurm, SlurmJob};
 pub use foreman::Foreman;
