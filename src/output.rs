@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    fmt,
     fs::{self, File},
     io::Write,
     path::{Component, Path, PathBuf},
@@ -11,48 +12,72 @@ use anyhow::{Context, Result, ensure};
 use jiff::{Timestamp, ZonedDateTime};
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use twinset_common::{Artifact, Digest, Merged, Store, StudyId};
+use twinset_common::{Artifact, Digest, Merged, Request, Store, StudyId};
 
 use crate::progress::{print, tell};
 
 const RECORD: &str = "run.json";
 
 /// Where a study's result will go.
-pub struct ResultFolder {
-    pub path: PathBuf,
-    reserved: Option<Reserved>,
+pub enum Destination {
+    Folder {
+        path: PathBuf,
+        _reserved: Option<Reserved>,
+    },
+    /// Some of the result's files, each to its own place.
+    Files(BTreeMap<String, PathBuf>),
 }
 
-impl ResultFolder {
-    pub fn claim(out: Option<PathBuf>) -> Result<Self> {
+impl Destination {
+    pub fn folder(out: Option<PathBuf>) -> Result<Self> {
         let (path, reserved) = match out {
             Some(path) => (path, None),
             None => Reserved::new().map(|reserved| (reserved.0.clone(), Some(reserved)))?,
         };
         check_folder(&path)?;
-        Ok(Self { path: std::path::absolute(path)?, reserved })
+        Ok(Self::Folder { path: std::path::absolute(path)?, _reserved: reserved })
     }
 
-    /// A folder that `twinset slurm` claimed. It is checked when it is written.
-    pub fn reserved_earlier(path: PathBuf) -> Self {
-        Self { path, reserved: None }
+    pub fn files<'a>(files: impl IntoIterator<Item = (&'a str, &'a PathBuf)>) -> Result<Self> {
+        let claim = |(name, path): (&str, &PathBuf)| {
+            ensure!(!path.is_dir(), "{} is a folder; name the file to write", path.display());
+            let path = std::path::absolute(path)?;
+            scratch_for(&path).map(|_| (name.to_string(), path))
+        };
+        files.into_iter().map(claim).collect::<Result<_>>().map(Self::Files)
     }
 
-    /// Leaves the folder reserved, for a job to write.
-    pub fn keep(mut self) -> PathBuf {
-        std::mem::forget(self.reserved.take());
-        self.path
+    /// What an earlier command claimed for a Slurm job. It is checked when it is written.
+    pub fn of(request: &Request) -> Self {
+        request
+            .out
+            .clone()
+            .map_or_else(|| Self::Files(request.files.clone()), |path| Self::Folder { path, _reserved: None })
+    }
+
+    /// Lets the study check that no input would be replaced.
+    pub fn note_in(&self, request: &mut Request) {
+        match self {
+            Self::Folder { path, .. } => request.out = Some(path.clone()),
+            Self::Files(files) => request.files = files.clone(),
+        }
+    }
+
+    /// Leaves a folder reserved, for a job to write.
+    pub fn keep(self) {
+        std::mem::forget(self);
     }
 
     pub fn write(&self, store: &Store, id: StudyId, merged: &Merged) -> Result<()> {
-        let (submission, mut record) = (store.submission(id)?, merged.record.clone());
-        record["twinset"] = json!(env!("CARGO_PKG_VERSION"));
-        record["study"] = json!(submission.study);
-        record["id"] = json!(id);
-        record["submitted"] = json!(Timestamp::try_from(submission.time)?.to_string());
-        record["written"] = json!(Timestamp::now().to_string());
-        // Days may have passed since it was claimed.
-        let written = check_folder(&self.path).and_then(|()| write_folder(store, &merged.files, record, &self.path));
+        let written = match self {
+            // Days may have passed since it was claimed.
+            Self::Folder { path, .. } => {
+                check_folder(path).and_then(|()| write_folder(store, &merged.files, record(store, id, merged)?, path))
+            }
+            Self::Files(files) => files.iter().try_for_each(|(name, path)| {
+                write_file(store, *merged.files.get(name).with_context(|| format!("the result has no {name}"))?, path)
+            }),
+        };
         written
             .with_context(|| format!("the results are in the store, and `twinset results {id} --out DIR` copies them"))
     }
@@ -60,7 +85,7 @@ impl ResultFolder {
     /// Prints the table, and fails if the study has gaps.
     pub fn announce(&self, merged: &Merged, failures: &[String]) -> Result<()> {
         print(&merged.table);
-        tell(format_args!("\nResults: {}", self.path.display()));
+        tell(format_args!("\nResults: {self}"));
         ensure!(
             failures.is_empty(),
             "the results are incomplete, because these tasks failed:\n  {}",
@@ -70,8 +95,29 @@ impl ResultFolder {
     }
 }
 
+impl fmt::Display for Destination {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Folder { path, .. } => path.display().fmt(f),
+            Self::Files(files) => {
+                Vec::from_iter(files.values().map(|path| path.to_string_lossy())).join(" and ").fmt(f)
+            }
+        }
+    }
+}
+
+fn record(store: &Store, id: StudyId, merged: &Merged) -> Result<Value> {
+    let (submission, mut record) = (store.submission(id)?, merged.record.clone());
+    record["twinset"] = json!(env!("CARGO_PKG_VERSION"));
+    record["study"] = json!(submission.study);
+    record["id"] = json!(id);
+    record["submitted"] = json!(Timestamp::try_from(submission.time)?.to_string());
+    record["written"] = json!(Timestamp::now().to_string());
+    Ok(record)
+}
+
 /// A new `results/<timestamp>` that no other run can take. If it stays empty, it goes again.
-struct Reserved(PathBuf);
+pub struct Reserved(PathBuf);
 
 impl Reserved {
     fn new() -> Result<Self> {
@@ -118,11 +164,6 @@ fn check_folder(out: &Path) -> Result<()> {
     scratch_for(out).map(drop)
 }
 
-pub fn check_file(out: &Path) -> Result<()> {
-    ensure!(!out.is_dir(), "{} is a folder; --out names the .npy file to write", out.display());
-    scratch_for(out).map(drop)
-}
-
 fn write_synced(path: &Path, bytes: &[u8]) -> Result<()> {
     let write = || {
         path.parent().map_or(Ok(()), fs::create_dir_all)?;
@@ -139,7 +180,7 @@ fn move_to(from: &Path, to: &Path) -> Result<()> {
         .with_context(|| format!("cannot write {}", to.display()))
 }
 
-pub fn write_file(store: &Store, artifact: Artifact, out: &Path) -> Result<()> {
+fn write_file(store: &Store, artifact: Artifact, out: &Path) -> Result<()> {
     let scratch = scratch_for(out)?;
     write_synced(&scratch.path().join("file"), &store.blob(artifact)?)?;
     move_to(&scratch.path().join("file"), out)

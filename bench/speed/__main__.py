@@ -2,7 +2,7 @@
 
 usage: cargo build --release --bins --examples
        python bench/speed CATALOG... [--only embedding,photos,...] [--avx2] [--device cuda]
-needs: torch sentence-transformers scikit-learn pandas pillow onnxruntime onnxscript
+needs: torch sentence-transformers scikit-learn pandas pillow onnxruntime onnxscript splink
 
 Titles come from the largest catalog; descriptions and photos from the first that has them.
 It ends with an error if any answers disagree. A missed target is only marked.
@@ -19,7 +19,8 @@ AVX2 = {
     "MKL_ENABLE_INSTRUCTIONS": "AVX2",
     "ONEDNN_MAX_CPU_ISA": "AVX2",
 }
-PARTS = "embedding,photos,start,change,contrastive,scoring,tuning,study,workers,scale"
+PARTS = "embedding,photos,start,change,contrastive,scoring,tuning,study,workers,scale,reading,"
+PARTS += "clusters,precision,pairs,million"
 
 
 def main() -> None:
@@ -32,6 +33,7 @@ def main() -> None:
     parser.add_argument("--size", type=float, default=1.0, help="multiplies the number of rows")
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--keep", type=Path, help="a folder for the studies' stores and results")
+    parser.add_argument("--pairs", nargs="*", type=Path, default=[], help="folders in DeepMatcher's layout")
     parser.add_argument("--text-models", default="sentence-transformers/LaBSE,sentence-transformers/all-MiniLM-L6-v2")
     parser.add_argument("--image-models", default="facebook/dinov2-small")
     parser.add_argument("--cross-encoder", default="cross-encoder/ms-marco-MiniLM-L6-v2")
@@ -42,12 +44,14 @@ def main() -> None:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
     import encoders
+    import matching
+    import reading
     import steps
     from harness import Bench
 
     import studies
 
-    parts = encoders.PARTS | steps.PARTS | studies.PARTS
+    parts = encoders.PARTS | steps.PARTS | studies.PARTS | matching.PARTS | reading.PARTS
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(args, Path(scratch))
         for part in args.only.split(","):

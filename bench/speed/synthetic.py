@@ -1,7 +1,10 @@
 """Synthetic catalogs. They have the sizes of real ones, and say nothing of accuracy."""
 
+import random
+import re
 from itertools import combinations
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -58,3 +61,47 @@ def with_texts_and_photos(folder: Path, listings: int, photos: bool) -> Path:
             groups.assign(label=(groups.index % 5 == 0).astype(int)).to_csv(folder / name, index=False)
     (folder / "study.toml").write_text("group_sizes = [5]\ncustom_splits = false\n")
     return folder
+
+
+def as_a_seller_would(title: str, rng: random.Random) -> str:
+    """Two of: a word dropped, a typo, the first word moved, a phrase added, dashes in codes, capitals."""
+    words = title.split()
+    for change in rng.sample(range(6), 2):
+        at = rng.randrange(len(words))
+        if change == 0 and len(words) > 4:
+            del words[at]
+        elif change == 1 and len(words[at]) > 4:
+            cut = rng.randrange(len(words[at]))
+            words[at] = words[at][:cut] + words[at][cut + 1 :]
+        elif change == 2:
+            words = words[1:] + words[:1]
+        elif change == 3:
+            words.insert(rng.choice([0, len(words)]), rng.choice(["NEW", "original", "free delivery", "best price"]))
+        elif change == 4:
+            words = [re.sub(r"(?<=[a-z])(?=\d)", "-", word) for word in words]
+        elif change == 5:
+            words = [word.upper() for word in words]
+    return " ".join(words)
+
+
+def with_planted_twins(real: list[str], rows: int) -> Any:
+    """One row in 50 is an altered twin of a real title. Those without a twin are pieces of four real titles each."""
+    rng, split = random.Random(0), [title.split() for title in real]
+    planted = rng.sample(real, min(rows // 50, len(real)))
+    titles, labels = planted + [as_a_seller_would(title, rng) for title in planted], 2 * list(range(len(planted)))
+    rng = random.Random(1)
+    while len(titles) < rows:
+        pieces = [words[(at := rng.randrange(len(words))) : at + 3] for words in rng.sample(split, 4)]
+        labels.append(len(titles))
+        titles.append(" ".join(word for piece in pieces for word in piece))
+    table = pd.DataFrame({"title": titles, "label": labels}).sample(frac=1, random_state=0)
+    return table.assign(itemId=range(rows))
+
+
+def listings(path: Path, rows: int) -> None:
+    """The example catalog's columns, with its rows repeated under new ids, titles and products."""
+    example = pd.read_csv(Path(__file__).parents[2] / "data/example/items.csv", dtype=str, keep_default_na=False)
+    table, ids = example.sample(rows, replace=True, random_state=0).reset_index(drop=True), pd.Series(range(rows))
+    table.assign(itemId=ids, title=table.title + " " + ids.astype(str), label=ids // PER_PRODUCT).to_csv(
+        path, index=False
+    )

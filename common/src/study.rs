@@ -41,9 +41,28 @@ pub struct Request {
     pub device: Resource,
     /// Where the result will go, if that is known yet. It must not replace an input.
     pub out: Option<PathBuf>,
+    /// In place of a result folder: where each of the result's files goes.
+    #[serde(default)]
+    pub files: BTreeMap<String, PathBuf>,
 }
 
 impl Request {
+    /// On the CPU, and with no place for its result yet.
+    pub fn new(source: PathBuf, overrides: Value) -> Self {
+        Self { source, study_file: None, overrides, device: Resource::Cpu, out: None, files: BTreeMap::new() }
+    }
+
+    /// Fails if one of `files` would replace one of these inputs.
+    pub fn spare<'a>(&self, inputs: impl IntoIterator<Item = &'a PathBuf>) -> Result<(), Failure> {
+        let written = Vec::from_iter(self.files.values().filter_map(|file| file.canonicalize().ok()));
+        let is_written =
+            |input: &&PathBuf| !written.is_empty() && input.canonicalize().is_ok_and(|input| written.contains(&input));
+        match inputs.into_iter().find(is_written) {
+            Some(input) => Err(Failure::permanent(format!("{}: --out would replace this input", input.display()))),
+            None => Ok(()),
+        }
+    }
+
     /// `out` with its links resolved, if something is there already.
     pub fn resolved_out(&self) -> Option<PathBuf> {
         self.out.as_ref()?.canonicalize().ok()

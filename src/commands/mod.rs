@@ -1,6 +1,7 @@
 //! What each command does.
 
 mod coordinator;
+mod duplicates;
 mod gc;
 mod plan;
 mod slurm;
@@ -54,6 +55,9 @@ fn dispatch(command: Command, site: &Site) -> Result<()> {
             print(Evaluation { folders, data_dir, group_sizes, custom_splits: !no_custom, max_rows }.tables()?);
             Ok(())
         }
+        Command::Train(args) => duplicates::train(*args, site),
+        Command::Check(args) => duplicates::check(*args, site),
+        Command::Dedupe(args) => duplicates::dedupe(*args, site),
         Command::Embed(args) => start::embed(args, site),
         Command::Submit(args) => start::submit(*args, site),
         Command::Fetch(args) => start::fetch(*args, site),

@@ -15,7 +15,7 @@ use crate::{
 const MOST_REASONS: usize = 20;
 
 pub fn plan(args: StudyArgs, site: &Site) -> Result<()> {
-    let request = request(&args, None)?;
+    let request = request(&args)?;
     let Explanation { stages, estimates, compared_with, reasons } =
         Session::open(site, Role::Guest)?.work(move |store| {
             let study = STUDIES.named(&args.study)?;

@@ -14,7 +14,7 @@ use twinset_toolkit::settings::Source;
 use super::start::{fetch_models, request};
 use crate::{
     cli::{Device, SlurmArgs},
-    output::ResultFolder,
+    output::Destination,
     progress::{print, tell},
     session::{self, Role, Session},
     site::Site,
@@ -28,15 +28,38 @@ struct Scripts {
     worker: String,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Submitting {
+    Usual,
+    DryRun,
+    IntakeInJob,
+}
+
 pub fn launch(SlurmArgs { study, out, dry_run, intake_in_job }: SlurmArgs, site: &Site) -> Result<()> {
-    let (start, mut request) = (Instant::now(), request(&study, None)?);
+    let how = match (dry_run, intake_in_job) {
+        (true, _) => Submitting::DryRun,
+        (_, true) => Submitting::IntakeInJob,
+        _ => Submitting::Usual,
+    };
+    order(&study.study, request(&study)?, study.device, how, || Destination::folder(out), site)
+}
+
+pub fn order(
+    study: &str,
+    mut request: Request,
+    device: Option<Device>,
+    how: Submitting,
+    claim: impl FnOnce() -> Result<Destination>,
+    site: &Site,
+) -> Result<()> {
+    let (start, dry_run) = (Instant::now(), how == Submitting::DryRun);
     let source = Source::at(&request.source, None)?;
     let mut settings: Settings = source.table("slurm")?;
     for path in [&mut settings.image, &mut settings.cuda_binary].into_iter().flatten() {
         *path = source.resolve(path);
         ensure!(dry_run || path.exists(), "in [slurm]: there is no {}", path.display());
     }
-    let cuda = study.device.map_or(settings.gpu_count()? > 0, |device| device == Device::Cuda);
+    let cuda = device.map_or(settings.gpu_count()? > 0, |device| device == Device::Cuda);
     ensure!(!cuda || settings.gpu_count()? > 0, "--device cuda needs `gpus` under [slurm] in the study file");
     if dry_run {
         let (store, chain) = place(site)?;
@@ -46,7 +69,7 @@ pub fn launch(SlurmArgs { study, out, dry_run, intake_in_job }: SlurmArgs, site:
         return Ok(());
     }
 
-    let (folder, session) = (ResultFolder::claim(out)?, Session::open(site, Role::Guest)?);
+    let (destination, session) = (claim()?, Session::open(site, Role::Guest)?);
     let ((location, chain), slurm, store) = (place(site)?, Slurm(site.runtime.clone()), &session.store);
     let version = env!("CARGO_PKG_VERSION").to_string();
     if let Some((id, other)) = Order::open(store)?.into_iter().find(|(_, order)| order.version != version) {
@@ -68,9 +91,10 @@ pub fn launch(SlurmArgs { study, out, dry_run, intake_in_job }: SlurmArgs, site:
     std::fs::remove_file(draft).ok();
 
     (request.source, request.study_file) = (absolute(&request.source)?, Some(source.text));
-    (request.device, request.out) = (if cuda { Device::Cuda } else { Device::Cpu }.into(), Some(folder.path.clone()));
-    let limit = if intake_in_job { None } else { Some(start + INTAKE_HERE) };
-    let (id, submission) = submit(&session, &study.study, &request, limit)?;
+    request.device = if cuda { Device::Cuda } else { Device::Cpu }.into();
+    destination.note_in(&mut request);
+    let limit = (how != Submitting::IntakeInJob).then_some(start + INTAKE_HERE);
+    let (id, submission) = submit(&session, study, &request, limit)?;
     let order = Order { request, chain: chain.clone(), pool, limits: settings.limits(cuda)?, version, closed: false };
     check_means(&order, &submission)?;
     chain.write(&chain.worker_script(&order.pool), worker.as_bytes())?;
@@ -89,7 +113,8 @@ pub fn launch(SlurmArgs { study, out, dry_run, intake_in_job }: SlurmArgs, site:
     tell(format_args!(
         "Queued, with the coordinator job {job}. You can log out; `twinset status` shows how far it is."
     ));
-    tell(format_args!("Results will go to {}, and logs to {}.", folder.keep().display(), chain.folder.display()));
+    tell(format_args!("Results will go to {destination}, and logs to {}.", chain.folder.display()));
+    destination.keep();
     Ok(())
 }
 
@@ -160,9 +185,9 @@ fn place_order(store: &Store, id: StudyId, order: &Order, submission: &Submissio
     }
     // The same study again, with other Slurm settings, must not keep both kinds of job.
     for (earlier, old) in open {
-        if old.request.out == order.request.out {
+        if (&old.request.out, &old.request.files) == (&order.request.out, &order.request.files) {
             // Whichever ended last would write over the other's results.
-            tell(format_args!("This replaces the study {earlier}, which had the same result folder."));
+            tell(format_args!("This replaces the study {earlier}, whose results had the same place."));
             store.cancel(earlier, None)?;
             Order::close(store, earlier)?;
         } else if old.request.source == order.request.source && old.request.device == order.request.device {

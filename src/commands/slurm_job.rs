@@ -12,7 +12,7 @@ use super::{
     start::finish,
 };
 use crate::{
-    output::ResultFolder,
+    output::Destination,
     session::{self, Role, Session},
     site::Site,
     stop::Interrupted,
@@ -74,7 +74,7 @@ fn warn<T>(result: Result<T, Error>) -> Option<T> {
 /// Says how the order ended, or nothing if this job is stopping and leaves it to the next.
 fn see_through(id: StudyId, order: Order, store: Store, site: &Site) -> Option<String> {
     let session = Session::on(store, site, Role::Guest);
-    let (store, out) = (session.store.clone(), order.request.out.clone());
+    let (store, destination) = (session.store.clone(), Destination::of(&order.request));
     let deliver = || {
         let Submission { study, brief, time } = store.submission(id)?;
         if store.outcome(id)?.is_none() {
@@ -90,8 +90,7 @@ fn see_through(id: StudyId, order: Order, store: Store, site: &Site) -> Option<S
             }
             store.enqueue(id)?;
         }
-        let folder = ResultFolder::reserved_earlier(out.unwrap_or_default());
-        finish(session, id, &folder).map(|()| format!("its results are in {}", folder.path.display()))
+        finish(session, id, &destination).map(|()| format!("its results are in {destination}"))
     };
     match deliver() {
         Err(_) if site.stop.is_set() => None,

@@ -3,13 +3,13 @@
 use std::path::{PathBuf, absolute};
 
 use anyhow::{Context, Result};
-use serde_json::json;
+use serde_json::{Value, json};
 use twinset_common::{Request, StudyId};
 use twinset_studies::{STUDIES, folder_or_hub_name};
 
 use crate::{
-    cli::{EmbedArgs, LlmArgs, RunArgs, StudyArgs, SubmitArgs},
-    output::{self, ResultFolder},
+    cli::{Device, EmbedArgs, LlmArgs, LocalArgs, ModelArgs, RunArgs, StudyArgs, SubmitArgs},
+    output::Destination,
     progress::{print, tell},
     session::{Role, Session},
     site::Site,
@@ -21,32 +21,54 @@ fn model(name: &str) -> String {
     folder_or_hub_name(name, |path| absolute(path).unwrap_or_else(|_| path.into()))
 }
 
-pub fn request(args: &StudyArgs, out: Option<&ResultFolder>) -> Result<Request> {
-    let text = |path: &PathBuf| anyhow::Ok(absolute(path)?.to_str().context("a path is not UTF-8")?.to_string());
-    let overrides = json!({
-        "methods": args.methods, "seeds": args.seeds, "protocol": args.protocol, "leave_out": args.leave_out,
+pub fn model_overrides(args: &ModelArgs) -> Value {
+    json!({
         "text_model": args.text_model.as_deref().map(model), "image_model": args.image_model.as_deref().map(model),
+        "leave_out": args.leave_out, "encoding": args.encoding,
+    })
+}
+
+pub fn request(args: &StudyArgs) -> Result<Request> {
+    let text = |path: &PathBuf| anyhow::Ok(absolute(path)?.to_str().context("a path is not UTF-8")?.to_string());
+    let mut overrides = json!({
+        "methods": args.methods, "seeds": args.seeds, "protocol": args.protocol,
         "group_sizes": args.groups.group_sizes, "custom_splits": args.groups.no_custom.then_some(false),
         "n_thresholds": args.n_thresholds, "data_dir": args.groups.data_dir.as_ref().map(text).transpose()?,
         "max_rows": args.groups.max_rows, "llm.base_url": args.base_url, "llm.model": args.model, "llm.workers": args.workers,
         "model_dir": args.model_dir.as_ref().map(text).transpose()?,
     });
+    model_overrides(&args.models)
+        .as_object()
+        .into_iter()
+        .flatten()
+        .for_each(|(name, value)| overrides[name] = value.clone());
     let source = args.source.clone().or(args.groups.data_dir.clone()).context("name a study file or a data folder")?;
-    let (device, out) = (args.device.unwrap_or_default().into(), out.map(|folder| folder.path.clone()));
-    Ok(Request { source, study_file: None, overrides, device, out })
+    Ok(Request { device: args.device.unwrap_or_default().into(), ..Request::new(source, overrides) })
 }
 
-pub fn finish(session: Session, id: StudyId, folder: &ResultFolder) -> Result<()> {
-    let (merged, failures) = session.complete(id, |store, merged| folder.write(store, id, merged))?;
-    folder.announce(&merged, &failures)
+pub fn finish(session: Session, id: StudyId, destination: &Destination) -> Result<()> {
+    let (merged, failures) = session.complete(id, |store, merged| destination.write(store, id, merged))?;
+    destination.announce(&merged, &failures)
+}
+
+pub fn run_here(
+    study: &str,
+    mut request: Request,
+    device: Option<Device>,
+    local: LocalArgs,
+    destination: Destination,
+    site: &Site,
+) -> Result<()> {
+    let device = device.unwrap_or_default();
+    request.device = device.into();
+    destination.note_in(&mut request);
+    let mut session = Session::open(site, Role::Host { workers: local.local_workers, device })?;
+    let id = session.submit(study, request)?;
+    finish(session, id, &destination)
 }
 
 pub fn run(RunArgs { study, out, local }: RunArgs, site: &Site) -> Result<()> {
-    let folder = ResultFolder::claim(out)?;
-    let mut session =
-        Session::open(site, Role::Host { workers: local.local_workers, device: study.device.unwrap_or_default() })?;
-    let id = session.submit(&study.study, request(&study, Some(&folder))?)?;
-    finish(session, id, &folder)
+    run_here(&study.study, request(&study)?, study.device, local, Destination::folder(out)?, site)
 }
 
 pub fn llm(LlmArgs { modes, run: mut args }: LlmArgs, site: &Site) -> Result<()> {
@@ -55,9 +77,10 @@ pub fn llm(LlmArgs { modes, run: mut args }: LlmArgs, site: &Site) -> Result<()>
 }
 
 pub fn submit(SubmitArgs { study, wait, out }: SubmitArgs, site: &Site) -> Result<()> {
-    let folder = wait.then(|| ResultFolder::claim(out)).transpose()?;
+    let (folder, mut request) = (wait.then(|| Destination::folder(out)).transpose()?, request(&study)?);
+    folder.iter().for_each(|folder| folder.note_in(&mut request));
     let mut session = Session::open(site, Role::Guest)?;
-    let id = session.submit(&study.study, request(&study, folder.as_ref())?)?;
+    let id = session.submit(&study.study, request)?;
     session.store.enqueue(id)?;
     let Some(folder) = folder else {
         print(format_args!("{id}\n"));
@@ -77,7 +100,7 @@ pub fn fetch_models(session: &Session, study: &str, request: &Request) -> Result
 }
 
 pub fn fetch(args: StudyArgs, site: &Site) -> Result<()> {
-    let models = fetch_models(&Session::open(site, Role::Guest)?, &args.study, &request(&args, None)?)?;
+    let models = fetch_models(&Session::open(site, Role::Guest)?, &args.study, &request(&args)?)?;
     models.iter().for_each(|model| print(format_args!("{model}\n")));
     tell(if models.is_empty() {
         "The study needs no pretrained model."
@@ -88,16 +111,7 @@ pub fn fetch(args: StudyArgs, site: &Site) -> Result<()> {
 }
 
 pub fn embed(args: EmbedArgs, site: &Site) -> Result<()> {
-    let out = absolute(&args.out)?;
-    output::check_file(&out)?;
     let overrides = json!({ "column": args.column, "model": model(&args.model), "encoding": args.encoding });
-    let request =
-        Request { source: args.table, study_file: None, overrides, device: args.device.into(), out: Some(out.clone()) };
-    let mut session = Session::open(site, Role::Host { workers: args.local.local_workers, device: args.device })?;
-    let id = session.submit("embed", request)?;
-    let (merged, _) = session.complete(id, |store, merged| {
-        merged.files.values().try_for_each(|vectors| output::write_file(store, *vectors, &out))
-    })?;
-    tell(format_args!("{}: {}", args.out.display(), merged.table.trim_end()));
-    Ok(())
+    let destination = Destination::files([("vectors.npy", &args.out)])?;
+    run_here("embed", Request::new(args.table, overrides), Some(args.device), args.local, destination, site)
 }

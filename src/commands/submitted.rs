@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use twinset_common::{Store, StudyId};
 use twinset_coordinator::slurm::{Order, Slurm};
 
-use crate::{output::ResultFolder, progress::tell, session::merged, site::Site};
+use crate::{output::Destination, progress::tell, session::merged, site::Site};
 
 /// The one study among `ids` whose id begins with `start`.
 fn named(ids: impl IntoIterator<Item = StudyId>, start: &str, what: &str) -> Result<StudyId> {
@@ -58,7 +58,7 @@ pub fn results(store: &Store, id: Option<&str>, out: Option<PathBuf>) -> Result<
         (None, Some(cause)) => bail!("the study {id} did not finish: {cause}"),
         (None, None) => bail!("the study {id} has not ended; `twinset status` shows how far it is"),
     };
-    let ((merged, failures), folder) = (merged(outcome)?, ResultFolder::claim(out)?);
+    let ((merged, failures), folder) = (merged(outcome)?, Destination::folder(out)?);
     folder.write(store, id, &merged)?;
     folder.announce(&merged, &failures)
 }

@@ -1,6 +1,8 @@
 //! What joins a task to the numerical code: its device, its checkpoints, and views of matrices.
 
 use bytes::Bytes;
+use rayon::prelude::*;
+use serde::{Serialize, de::DeserializeOwned};
 use twinset_common::{Failure, Resource, TaskContext};
 use twinset_models::{
     Backend, Rows,
@@ -23,6 +25,29 @@ pub fn rows(matrix: &Matrix) -> Rows<'_> {
     Rows { values: &matrix.values, width: matrix.width }
 }
 
+/// Prepares one side of many products.
+pub fn packed(candidates: &Matrix) -> Packed {
+    let packed = Panels::from_rows(Isa::current(), rows(candidates));
+    Box::new(move |queries| Operand::from_rows(Isa::current(), rows(queries)).times(&packed))
+}
+
+/// Maps `0..count` on all cores, keeps the lease alive meanwhile, and stops when the task should.
+/// `scratch` makes what one thread reuses.
+pub fn each<S, T: Send>(
+    context: &dyn TaskContext,
+    count: usize,
+    scratch: impl Fn() -> S + Sync + Send,
+    work: impl Fn(&mut S, usize) -> T + Sync + Send,
+) -> Result<Vec<T>, Failure> {
+    const AT_ONCE: usize = 1 << 15;
+    let mut all = Vec::with_capacity(count);
+    for first in (0..count).step_by(AT_ONCE) {
+        context.progress(0.0)?;
+        all.par_extend((first..count.min(first + AT_ONCE)).into_par_iter().with_min_len(256).map_init(&scratch, &work));
+    }
+    Ok(all)
+}
+
 /// For each query, the `k` allowed candidates with the largest dot product; see [`Recall::High`].
 pub fn nearest(
     context: &dyn TaskContext,
@@ -31,11 +56,7 @@ pub fn nearest(
     k: usize,
     allowed: impl Fn(usize, usize) -> bool + Sync,
 ) -> Result<Vec<Vec<Neighbour>>, Failure> {
-    let pack = |candidates: &Matrix| -> Packed {
-        let packed = Panels::from_rows(Isa::current(), rows(candidates));
-        Box::new(move |queries| Operand::from_rows(Isa::current(), rows(queries)).times(&packed))
-    };
-    Index::new(candidates, queries.rows(), Recall::High, &pack).nearest(queries, k, allowed, || context.progress(0.0))
+    Index::new(candidates, queries.rows(), Recall::High, &packed).nearest(queries, k, allowed, || context.progress(0.0))
 }
 
 /// Lends a task's checkpoints to the training loop.
@@ -58,5 +79,38 @@ impl Supervisor for Supervised<'_> {
 
     fn last_checkpoint(&self) -> Result<Option<Bytes>, Failure> {
         self.0.last_checkpoint()
+    }
+}
+
+/// Checkpoints for a task that takes its long steps in a fixed order: those that an earlier attempt finished are read back.
+pub struct Steps<'a> {
+    pub context: &'a dyn TaskContext,
+    results: Vec<Vec<u8>>,
+    taken: usize,
+    saved: usize,
+}
+
+impl<'a> Steps<'a> {
+    pub fn resume(context: &'a dyn TaskContext) -> Result<Self, Failure> {
+        let results: Vec<_> =
+            context.last_checkpoint()?.map_or(Ok(Vec::new()), |saved| postcard::from_bytes(&saved))?;
+        Ok(Self { context, taken: 0, saved: results.len(), results })
+    }
+
+    pub fn take<T: Serialize + DeserializeOwned>(
+        &mut self,
+        step: impl FnOnce() -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        self.taken += 1;
+        if let Some(result) = self.results.get(self.taken - 1) {
+            return Ok(postcard::from_bytes(result)?);
+        }
+        let result = step();
+        self.results.extend(result.as_ref().ok().map(postcard::to_stdvec).transpose()?);
+        if self.results.len() > self.saved && (result.is_err() || self.context.wants_checkpoint()) {
+            self.saved = self.results.len();
+            self.context.save_checkpoint(self.saved as u64, postcard::to_stdvec(&self.results)?)?;
+        }
+        result
     }
 }

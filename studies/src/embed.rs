@@ -1,14 +1,15 @@
 //! `twinset embed`: one column of a table, as a matrix with a row for each of its rows.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use twinset_common::{Artifact, Blocked, Failure, Merged, Planner, Request, Store, Study, TaskContext};
 use twinset_models::encoders::Medium;
-use twinset_toolkit::{Error, Table};
+use twinset_toolkit::{Table, text};
 
-use crate::embedding::{self, Column, Embedding, Model, Row, gather_task};
+use crate::embedding::{self, Column, Embedding, Model, Row, gather_task, images};
 
 pub struct Embed;
 
@@ -23,8 +24,7 @@ struct Settings {
 struct Brief {
     embedding: Embedding,
     rows: Artifact,
-    empty: usize,
-    skipped: usize,
+    notes: String,
 }
 
 impl Study for Embed {
@@ -37,37 +37,51 @@ impl Study for Embed {
             .map_err(|_| Failure::permanent("`embed` has its own command: twinset embed"))?;
         let table = Table::read(&request.source, &settings.encoding, &settings.column)?;
         let (source, cells) = (request.source.canonicalize()?, table.require(&settings.column)?);
-        if request.resolved_out().is_some_and(|out| out == source) {
-            return Err(Error::file(&request.source, "--out would replace the table").into());
-        }
+        request.spare([&source])?;
         let model = Model::take_in(store, &settings.model, None)?;
-        let paths: Vec<Option<PathBuf>>;
+        let texts: Vec<_> = cells.par_iter().map(|cell| text::clean(cell)).collect();
+        let (mut paths, mut missing) = (Vec::new(), Vec::new());
         let rows = match model.recipe.medium {
-            Medium::Text => cells.iter().map(|text| Some(Row::Text(text))).collect(),
+            Medium::Text => texts.iter().map(|text| (!text.is_empty()).then_some(Row::Text(text))).collect(),
             Medium::Image => {
-                let folder = request.source.parent().unwrap_or(Path::new(""));
-                paths = cells.iter().map(|cell| (!cell.is_empty()).then(|| folder.join(cell))).collect();
-                if let Some(row) = paths.iter().position(|path| path.as_ref().is_some_and(|path| !path.is_file())) {
-                    let (place, cell) = (table.place(row), cells[row]);
+                for (row, cell) in cells.iter().enumerate() {
+                    let path = (!texts[row].is_empty())
+                        .then(|| images::path(request.source.parent().unwrap_or(Path::new("")), cell));
+                    let fault = path.as_deref().and_then(images::fault);
+                    paths.push(path.filter(|_| fault.is_none()));
+                    missing.extend(fault.map(|cause| table.fault(row, cause).to_string()));
+                }
+                let found = paths.iter().flatten().count();
+                if let Some(first) = missing
+                    .first()
+                    .filter(|_| found == 0 || embedding::nearly_all(missing.len(), missing.len() + found))
+                {
                     return Err(Failure::permanent(format!(
-                        "{place}: there is no file `{cell}`; an image model reads paths relative to the table"
+                        "{first}; an image model reads paths relative to the table"
                     )));
                 }
+                request.spare(paths.iter().flatten())?;
                 Row::files(store, &source, &paths.iter().map(Option::as_deref).collect::<Vec<_>>())?
             }
         };
+        let empty = texts.iter().filter(|text| text.is_empty()).count();
+        let notes = [
+            (table.blank_rows(), "rows with nothing in any column were skipped, and have no vector".into()),
+            (empty, "empty cells have zeros".into()),
+            (
+                missing.len(),
+                format!("missing images have zeros; the first is in {}", missing.first().map_or("", String::as_str)),
+            ),
+        ];
+        let notes =
+            notes.iter().filter(|(count, _)| *count > 0).map(|(count, note)| format!("{count} {note}\n")).collect();
         let (embedding, _) = Embedding::take_in(store, model, request.device, rows.iter().flatten().copied())?;
         let rows = store.put_value(&rows.iter().map(|row| row.as_ref().map(Row::digest)).collect::<Vec<_>>())?;
-        Ok(json!(Brief {
-            embedding,
-            rows,
-            empty: cells.iter().filter(|cell| cell.is_empty()).count(),
-            skipped: table.blank_rows()
-        }))
+        Ok(json!(Brief { embedding, rows, notes }))
     }
 
     fn plan(&self, brief: &Value, planner: &mut Planner) -> Result<Merged, Blocked> {
-        let Brief { embedding, rows, empty, skipped } = Brief::deserialize(brief)?;
+        let Brief { embedding, rows, notes } = Brief::deserialize(brief)?;
         embedding.announce(planner);
         planner.announce(embedding::STAGE, json!("gather"), 1);
         let (shards, width) = (embedding.plan(planner, 1)?, embedding.model.width);
@@ -75,18 +89,7 @@ impl Study for Embed {
             gather_task(&[Column { rows, width, shards: &shards }])?.shown_as(embedding::STAGE, "gather the vectors"),
         )?;
         let summary = &gathered.summary;
-        let mut table = format!("{} vectors of width {width}\n", summary["rows"]);
-        if skipped > 0 {
-            table += &format!("{skipped} rows with nothing in any column were skipped, and have no vector\n");
-        }
-        if empty > 0 {
-            let vector = if embedding.model.recipe.medium == Medium::Text {
-                "the model's vector of the empty text"
-            } else {
-                "zeros"
-            };
-            table += &format!("{empty} empty cells have {vector}\n");
-        }
+        let mut table = format!("{} vectors of width {width}\n{notes}", summary["rows"]);
         if let Some((row, cause)) = Option::<(usize, String)>::deserialize(&summary["first_unreadable"])? {
             table += &format!(
                 "{} unreadable images have zeros; the first is vector {row}: {cause}\n",

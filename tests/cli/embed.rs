@@ -15,7 +15,7 @@ fn vectors_stay_in_step_with_rows_whatever_is_cached() {
     let rig = Rig::new();
     let first = embed(&rig, "id,input\n1,red skirt\n2,\n3,blaue Jacke\n4,red skirt\n", "bert");
     assert_eq!((first.rows(), first.width), (4, 24));
-    assert!(first.row(0) == first.row(3) && first.row(0) != first.row(2) && first.row(1) != first.row(2));
+    assert!(first.row(0) == first.row(3) && first.row(0) != first.row(2) && first.row(1) == [0.0; 24]);
     let second = embed(&rig, "input\nblaue Jacke\nnew\nred skirt\n", "bert");
     assert_eq!([second.row(0), second.row(2)], [first.row(2), first.row(0)]);
     assert_eq!(embed(&rig, "input\nred skirt\n", "xlm-roberta").width, 64);
@@ -25,8 +25,8 @@ fn vectors_stay_in_step_with_rows_whatever_is_cached() {
 #[test]
 fn an_image_model_reads_paths() {
     let rig = Rig::new();
-    let vectors = embed(&rig, "id,input\n1,catalog/images/1002.jpg\n2,\n3,catalog/items.csv\n", "dinov2");
-    assert_eq!([0, 1, 2].map(|row| vectors.row(row).iter().any(|value| *value != 0.0)), [true, false, false]);
+    let vectors = embed(&rig, "id,input\n1,catalog/images/1002.jpg\n2,\n3,catalog/items.csv\n4,gone.jpg\n", "dinov2");
+    assert_eq!([0, 1, 2, 3].map(|row| vectors.row(row).iter().any(|value| *value != 0.0)), [true, false, false, false]);
     let error = fail(rig.command("embed catalog/items.csv --column title --out x.npy --model").arg(model("clip")));
     assert!(error.contains("items.csv, row 2: there is no file"), "{error}");
 }

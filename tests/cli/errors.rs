@@ -29,12 +29,12 @@ fn each_fault_is_named_and_nothing_starts() {
         (
             |rig| rig.edit("catalog/test_split.csv", |rows| rows[0][0] = "1.23457E+11".into()),
             "",
-            "a spreadsheet has rounded",
+            "row 2, column `itemId`: `1.23457E+11` is a long number",
         ),
         (
             |rig| rig.edit("catalog/groups_8.csv", |rows| rows[4][2] = "ghost".into()),
             "",
-            "groups_8.csv, row 6: the group names the listing `ghost`",
+            "groups_8.csv, row 6, column `item3`: the group names the listing `ghost`",
         ),
         (
             |rig| rig.edit("catalog/groups_5.csv", |rows| rows[0][0] = "1001".into()),

@@ -48,7 +48,7 @@ fn endpoint(server: &ScriptedServer) -> String {
 fn misbehave(call: &Call) -> Answer {
     match (call.title(), call.before) {
         ("plain", _) => says("No."),
-        ("null", 0) | ("always null", _) => completion(json!({ "content": null, "reasoning": "no" }), "stop"),
+        ("null at first", 0) | ("always null", _) => completion(json!({ "content": null, "reasoning": "no" }), "stop"),
         ("cut off", _) if call.request["max_tokens"].as_u64() < Some(200) => {
             completion(json!({ "content": "No, unless" }), "length")
         }
@@ -77,7 +77,7 @@ fn each_way_that_a_server_misbehaves_has_its_outcome() {
     let long = "long ".repeat(700);
     let cases = [
         ("plain", json!(0), 1),
-        ("null", json!(1), 2),
+        ("null at first", json!(1), 2),
         ("always null", json!("empty"), 3),
         ("cut off", json!(1), 2),
         ("always cut off", json!("cut_off"), 3),

@@ -2,9 +2,11 @@
 
 mod cross_encoder;
 mod disasters;
+mod duplicates;
 mod embed;
 mod errors;
 mod faults;
+mod files;
 mod inputs;
 mod leaks;
 mod llm;

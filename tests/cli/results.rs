@@ -156,11 +156,27 @@ fn no_kind_of_task_changes_its_output_without_a_new_version() {
         &format!("cross_encoder_model = '{}'", model("cross-bert")),
         "epochs = 8\n[cross_encoder]\nmax_pairs = 100",
     );
-    let record = rig.run("out", "--methods random,cosine,projection,attention,cross-encoder");
+    let record = rig.run("out", "--methods random,cosine,projection,attention,cross-encoder,matcher");
     // The tasks that ask and collect also record how long calls took, so their answers stand in for them.
     let asked = rig.run("llm", &format!("--methods llm-none --max-rows 20 --base-url {} --model tiny", server.url));
     let mut outputs: BTreeMap<String, Vec<String>> = BTreeMap::new();
-    for task in record["tasks"].as_array().unwrap() {
+    let mut tasks = record["tasks"].as_array().unwrap().clone();
+    for command in [
+        "train catalog",
+        "check catalog/items.csv out/groups/groups_5.csv --model train",
+        "dedupe catalog/items.csv --review page",
+    ] {
+        let name = command.split(' ').next().unwrap();
+        rig.printed(&format!("{command} --out {name}"));
+        rig.printed(&format!("results --out {name}-folder"));
+        let is_own = |task: &&serde_json::Value| {
+            ["calibrate", "check", "link", "cluster"]
+                .iter()
+                .any(|kind| task["kind"].as_str().unwrap().starts_with(kind))
+        };
+        tasks.extend(rig.record(&format!("{name}-folder"))["tasks"].as_array().unwrap().iter().filter(is_own).cloned());
+    }
+    for task in &tasks {
         let manifest: serde_json::Value =
             serde_json::from_str(&rig.read(&format!(".twinset/commits/{}.0", task["key"].as_str().unwrap()))).unwrap();
         outputs

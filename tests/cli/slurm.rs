@@ -124,6 +124,21 @@ fn cluster_a_study_outlives_a_preemption_a_time_limit_and_a_cancelled_coordinato
     assert!(jobs(&rig, "worker", "TIMEOUT").is_empty());
 }
 
+#[test]
+#[ignore = "needs tests/with-slurm"]
+fn cluster_a_model_is_trained_and_a_table_deduplicated_at_once() {
+    slurm("sinfo");
+    let rig = Rig::new();
+    with_slurm_table(&rig, "cpus = 2\nmax_jobs = 2\nidle_seconds = 5");
+    rig.printed("train catalog --out here.model --store calm-store");
+    rig.printed("dedupe catalog/items.csv --model here.model --out here.csv --store calm-store");
+    rig.printed("train catalog --out there.model --slurm");
+    rig.printed("dedupe catalog/items.csv --model here.model --out there.csv --slurm");
+    assert_eq!(await_the_end(&rig)["state"], "finished");
+    assert!(fs::read(rig.path("here.model")).unwrap() == fs::read(rig.path("there.model")).unwrap());
+    assert_eq!(rig.read("here.csv"), rig.read("there.csv"));
+}
+
 /// The least that Twinset needs around it: a shell, certificates, and this machine's C library.
 fn make_base_image(rig: &Rig) {
     let script = "for file in /bin/sh /etc/ssl/certs/ca-certificates.crt $(ldd ./twinset /bin/sh | grep -o ' /[^ ]*\\|\t/[^ ]*'); do

@@ -3,16 +3,26 @@
 pub mod bootstrap;
 pub mod cells;
 pub mod chart;
+pub mod clusters;
 pub mod export;
+pub mod linear;
 pub mod metrics;
 pub mod neighbours;
 pub mod npy;
 pub mod page;
 pub mod price;
 pub mod settings;
+pub mod sparse;
 mod table;
+pub mod text;
+pub mod trees;
+pub mod words;
 
-use std::path::{Path, PathBuf};
+use std::{
+    fs::File,
+    io::Read,
+    path::{Path, PathBuf},
+};
 
 pub use table::Table;
 
@@ -44,9 +54,18 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A text file in UTF-8 or, with a byte-order mark, in UTF-16.
 pub fn read_text(path: &Path) -> Result<String> {
-    match encoding_rs::UTF_8.decode(&std::fs::read(path).map_err(|error| Error::file(path, error))?) {
+    const MOST_BYTES: u64 = 256 << 20;
+    let (fault, mut bytes) = (|error| Error::file(path, error), Vec::new());
+    File::open(path).and_then(|file| file.take(MOST_BYTES + 1).read_to_end(&mut bytes)).map_err(fault)?;
+    match encoding_rs::UTF_8.decode(&bytes) {
+        _ if bytes.len() as u64 > MOST_BYTES => {
+            Err(Error::file(path, format!("it is larger than the limit of {} MB", MOST_BYTES >> 20)))
+        }
         (text, _, false) => Ok(text.into()),
-        _ => Err(Error::file(path, "it is not UTF-8")),
+        (text, ..) => {
+            let line = text.split('\u{FFFD}').next().unwrap_or_default().matches('\n').count() + 1;
+            Err(Error::file(path, format!("line {line} is not UTF-8; save the file as UTF-8")))
+        }
     }
 }
 

@@ -109,3 +109,10 @@ pub fn mean_and_deviation(values: &[f64]) -> (f64, f64) {
     let mean = values.iter().sum::<f64>() / count;
     (mean, (values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / count).sqrt())
 }
+
+/// The lower of two middle values, and 0 of none.
+pub fn median(values: impl IntoIterator<Item = f32>) -> f32 {
+    let mut values = Vec::from_iter(values);
+    values.sort_by(f32::total_cmp);
+    values.get(values.len().saturating_sub(1) / 2).copied().unwrap_or(0.0)
+}

@@ -1,6 +1,7 @@
 //! Prices as shops type them.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
+use rayon::prelude::*;
 
 use crate::cells::is_missing;
 
@@ -21,8 +22,17 @@ fn number_in(cell: &str) -> Option<String> {
         cell[..start].strip_suffix('.').filter(|rest| !rest.ends_with(char::is_alphabetic)).map_or(start, str::len);
     let number: String =
         cell[start..=end].chars().filter(|letter| !letter.is_whitespace() && !"'’".contains(*letter)).collect();
-    (!cell[..start].contains('-') && number.chars().all(|letter| letter.is_ascii_digit() || ".,".contains(letter)))
-        .then_some(number)
+    // Neither `12 99` nor `1.5k` is the number that its digits spell.
+    let has_odd_gap = cell[start..=end]
+        .split_whitespace()
+        .skip(1)
+        .any(|group| group.bytes().take_while(u8::is_ascii_digit).count() != 3);
+    let is_scaled = matches!(cell[end + 1..].trim(), "k" | "K" | "m" | "M");
+    (!has_odd_gap
+        && !is_scaled
+        && !cell[..start].contains('-')
+        && number.chars().all(|letter| letter.is_ascii_digit() || ".,".contains(letter)))
+    .then_some(number)
 }
 
 /// The decimal mark, if the number shows it. `1,299` and `1299` do not.
@@ -48,8 +58,8 @@ fn is_well_grouped(number: &str, mark: char, grouping: char) -> bool {
 /// Reads a column of prices. Where `1.299` could be either number, the market's other prices
 /// decide; if they do not, the mark groups thousands.
 pub fn read_prices(cells: &[&str], markets: &[&str]) -> Vec<Price> {
-    let numbers: Vec<Option<String>> = cells.iter().map(|cell| number_in(cell)).collect();
-    let mut lean_to_point: HashMap<&str, i64> = HashMap::new();
+    let numbers: Vec<Option<String>> = cells.par_iter().map(|cell| number_in(cell)).collect();
+    let mut lean_to_point: HashMap<&str, i64> = HashMap::default();
     for (number, market) in numbers.iter().zip(markets) {
         if let Some(mark) = number.as_deref().and_then(evident_mark) {
             *lean_to_point.entry(market).or_default() += if mark == '.' { 1 } else { -1 };
@@ -76,7 +86,7 @@ pub fn read_prices(cells: &[&str], markets: &[&str]) -> Vec<Price> {
             _ => Price::Unreadable,
         }
     };
-    cells.iter().zip(&numbers).zip(markets).map(read).collect()
+    cells.par_iter().zip(&numbers).zip(markets).map(read).collect()
 }
 
 #[cfg(test)]
@@ -103,6 +113,8 @@ mod tests {
             ("0,00", Missing),
             ("n/a", Missing),
             ("POA", Unreadable),
+            ("1.5k", Unreadable),
+            ("12 99", Unreadable),
             ("10 - 20", Unreadable),
             ("1.2.3", Unreadable),
             ("-5", Unreadable),

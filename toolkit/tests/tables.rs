@@ -1,6 +1,6 @@
 //! Reading tables.
 
-use twinset_toolkit::Table;
+use twinset_toolkit::{Table, cells};
 
 fn read(bytes: impl AsRef<[u8]>, encoding: &str) -> Result<Table, String> {
     let file = tempfile::NamedTempFile::new().unwrap();
@@ -41,23 +41,42 @@ fn faults_are_named() {
         (b"id,title\n1,itemId\n2,b\n", "there is no column `itemId`"),
         (b"itemId,title,Title\n1,a,b\n", "two columns are named `Title`"),
         (b"itmId,title\n1,a\n", "did you mean `itmId`?"),
+        (b"itemId,title,more\n1,\"TV 55,x\n2,TV 50\" wide,x\n", "line 2 has a stray quote"),
+        (b"itemId,title\n1,\"a\n2,b\n", "line 2 has a stray quote"),
+        (b"{\"itemId\": 1}\n{\"itemId\": \n", "line 2 is not one JSON object"),
+        (b"itemId,title\r1,\"a\r2,b\r", "line 2 has a stray quote"),
         (b"", "the file is empty"),
     ] {
         let error = read(bytes, "utf-8").err().unwrap();
         assert!(error.contains(cause), "{error}");
     }
+    assert_eq!(read("\u{FEFF}itemId\ncafé\n", "latin-1").unwrap().require("itemId").unwrap(), ["café"]);
+    assert_eq!(read(r#"{"itemId": "\\\" NaN", "a": NaN}"#, "utf-8").unwrap().require("itemId").unwrap(), [r#"\" NaN"#]);
     assert_eq!(read(b"itemId\ncaf\xe9\n", "latin-1").unwrap().require("itemId").unwrap(), ["café"]);
 }
 
 #[test]
-fn unquoted_inch_marks_are_never_misread() {
-    for marked in 1..32u32 {
-        let titles: Vec<String> =
-            (0..5).map(|row| format!("TV 5{row}{} wide", if marked >> row & 1 == 1 { "\"" } else { "" })).collect();
-        let rows: String = titles.iter().enumerate().map(|(row, title)| format!("{row},{title},x\n")).collect();
-        match read(format!("itemId,title,more\n{rows}"), "utf-8") {
-            Ok(table) => assert_eq!(table.require("title").unwrap(), titles),
-            Err(error) => assert!(error.contains("stray quote"), "{error}"),
-        }
+fn unquoted_inch_marks_are_text() {
+    let table = read("itemId\ttitle\n1\tTV 55\" wide\n2\t\"a\tb\"\n\n3\tTV 50\"\n", "utf-8").unwrap();
+    assert_eq!(table.require("title").unwrap(), ["TV 55\" wide", "a\tb", "TV 50\""]);
+    assert!(table.place(2).ends_with("row 5") && table.blank_rows() == 1);
+}
+
+#[test]
+fn other_formats_give_the_same_values() {
+    for name in ["table.parquet", "table.jsonl", "table.csv.gz", "table.xlsx"] {
+        let table = Table::read(format!("tests/fixtures/{name}").as_ref(), "utf-8", "itemId").unwrap();
+        let column = |column| <[&str; 3]>::try_from(table.require(column).unwrap()).unwrap();
+        assert_eq!(column("itemId"), ["007", "NA", "1234567890123456789"], "{name}");
+        assert_eq!(column("title"), ["Žula, 55\"\nwide", "", "=1+1"], "{name}");
+        assert_eq!(column("price").map(cells::without_zero_fraction), ["1.299", "", "1299"], "{name}");
+        assert_eq!(table.holds_floats("price"), name != "table.csv.gz");
+        assert_eq!(column("tags").map(|cell| cells::tags(cell).join(" ")), ["1 11", "", ""], "{name}");
+        assert_eq!(column("label").map(cells::without_zero_fraction), ["1", "2", ""], "{name}");
+        assert_eq!(column("sold").map(cells::flag), [true, false, true].map(Some), "{name}");
+        // A workbook holds numbers as floats.
+        assert_eq!(cells::id(column("long")[2]).ok(), Some("1234567890123456789").filter(|_| name != "table.xlsx"));
+        let bytes = std::fs::read(format!("tests/fixtures/{name}")).unwrap();
+        assert!(read(&bytes[..bytes.len() - 30], "utf-8").is_err(), "{name}");
     }
 }

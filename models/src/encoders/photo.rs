@@ -7,7 +7,7 @@ use fast_image_resize::{
     images::{TypedImage, TypedImageRef},
     pixels::U8x3,
 };
-use image::{DynamicImage, ImageDecoder, ImageReader, ImageResult, Rgb, RgbImage, codecs::jpeg::JpegEncoder};
+use image::{DynamicImage, ImageDecoder, ImageReader, Rgb, RgbImage, codecs::jpeg::JpegEncoder};
 use serde::Deserialize;
 
 use super::ModelFiles;
@@ -15,10 +15,32 @@ use crate::{Error, Result};
 
 const FILE: &str = "preprocessor_config.json";
 
+/// More than any phone's usual photo. An image with 16 bits a channel may have only half as many.
+const MOST_PIXELS: u64 = 120_000_000;
+
+/// The decoder would fill the rest of such a file with grey. Its segments are skipped up to the picture itself, since they
+/// may hold a whole thumbnail.
+fn is_cut_off_jpeg(bytes: &[u8]) -> bool {
+    let Some(mut rest) = bytes.strip_prefix(b"\xff\xd8") else { return false };
+    while let [0xff, 0xc0..=0xd9 | 0xdb..=0xfe, high, low, ..] = rest {
+        rest = rest.get(2 + usize::from(u16::from_be_bytes([*high, *low]))..).unwrap_or_default();
+    }
+    !rest.windows(2).rev().any(|pair| pair == b"\xff\xd9")
+}
+
 /// The picture that a person sees: turned as its EXIF says, with transparency on white.
-fn decode(bytes: &[u8]) -> ImageResult<RgbImage> {
-    let mut decoder = ImageReader::new(Cursor::new(bytes)).with_guessed_format()?.into_decoder()?;
-    image::Limits::default().reserve(decoder.total_bytes())?;
+fn decode(bytes: &[u8]) -> Result<RgbImage, Box<dyn std::error::Error>> {
+    if bytes.is_empty() || is_cut_off_jpeg(bytes) {
+        return Err("the file is empty or cut off".into());
+    }
+    let format = image::guess_format(bytes).map_err(|_| "it is no JPEG, PNG, WebP or GIF; it may be a web page")?;
+    let mut decoder = ImageReader::with_format(Cursor::new(bytes), format).into_decoder()?;
+    let (width, height) = decoder.dimensions();
+    if (u64::from(width) * u64::from(height)).max(decoder.total_bytes() / 4) > MOST_PIXELS {
+        return Err(
+            format!("its {width} × {height} pixels are past the limit of {} million", MOST_PIXELS / 1_000_000).into()
+        );
+    }
     let orientation = decoder.orientation()?;
     let mut image = DynamicImage::from_decoder(decoder)?;
     image.apply_orientation(orientation);
@@ -145,5 +167,34 @@ impl Preprocessing {
         resizer.resize_typed(&whole, &mut band, &options.crop(left, first, width, last - first))?;
         resizer.resize_typed(&band, &mut crop, &options.crop(0.0, top - first, side, height.min(last - top)))?;
         Ok(crop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_way_of_saving_gives_the_picture_that_a_person_sees() {
+        let files = Vec::from_iter(std::fs::read_dir("tests/fixtures/saved_photos").unwrap().flatten());
+        assert_eq!(files.len(), 8);
+        for file in files {
+            let picture = decode(&std::fs::read(file.path()).unwrap()).unwrap();
+            let [left, right] = [4, 28].map(|x| picture.get_pixel(x, 8).0);
+            assert!(picture.dimensions() == (32, 16) && left.iter().all(|value| *value < 8), "{file:?}");
+            assert!(right.iter().all(|value| *value > 247), "{file:?}");
+        }
+    }
+
+    #[test]
+    fn a_broken_or_oversized_file_is_refused_with_its_cause() {
+        let jpeg = std::fs::read("tests/fixtures/photos/large.jpg").unwrap();
+        let mut huge = std::fs::read("tests/fixtures/saved_photos/gif.jpg").unwrap();
+        huge[6..10].fill(0xff);
+        for (bytes, cause) in
+            [(&jpeg[..jpeg.len() - 20], "cut off"), (b"", "empty"), (b"<html>", "web page"), (&huge, "limit")]
+        {
+            assert!(decode(bytes).unwrap_err().to_string().contains(cause), "{cause}");
+        }
     }
 }

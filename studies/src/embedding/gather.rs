@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use serde_json::{Value, json};
 use twinset_common::{Artifact, Digest, Failure, Manifest, Task, TaskContext};
-use twinset_toolkit::npy::{self, Matrix};
+use twinset_toolkit::npy::Written;
 
 use super::shards::Vectors;
 
@@ -37,11 +37,11 @@ pub fn gather_task(columns: &[Column]) -> Result<Task, Failure> {
 
 pub fn run(context: &dyn TaskContext) -> Result<Value, Failure> {
     let sizes: Vec<(usize, usize)> = context.task().params()?;
-    let mut matrix = Matrix { values: Vec::new(), width: sizes.iter().map(|(width, _)| width).sum() };
+    let count = context.read_value::<Vec<Option<Digest>>>("0/rows")?.len();
+    let (matrix, mut file) = Written::zeros(count, sizes.iter().map(|(width, _)| width).sum())?;
     let (mut offset, mut unreadable) = (0, Unreadable::new());
     for (at, (width, shards)) in sizes.into_iter().enumerate() {
         let rows: Vec<Option<Digest>> = context.read_value(&format!("{at}/rows"))?;
-        matrix.values.resize(rows.len() * matrix.width, 0.0);
         let mut places: HashMap<Digest, Vec<usize>> = HashMap::new();
         rows.iter()
             .enumerate()
@@ -53,7 +53,7 @@ pub fn run(context: &dyn TaskContext) -> Result<Value, Failure> {
             }
             for (row, vector) in shard.rows.iter().zip(shard.values.chunks_exact(width)) {
                 for place in places.remove(row).unwrap_or_default() {
-                    matrix.values[place * matrix.width + offset..][..width].copy_from_slice(vector);
+                    matrix.set(&mut file, place, offset, vector);
                 }
             }
             context.progress(0.0)?;
@@ -62,7 +62,7 @@ pub fn run(context: &dyn TaskContext) -> Result<Value, Failure> {
             return Err(Failure::permanent(format!("{} rows are in no shard", places.len())));
         }
         let present = rows.iter().flatten().count();
-        if let Some((_, cause)) = unreadable.first().filter(|_| present >= 10 && unreadable.len() * 10 > present * 9) {
+        if let Some((_, cause)) = unreadable.first().filter(|_| super::nearly_all(unreadable.len(), present)) {
             return Err(Failure::permanent(format!(
                 "{} of {present} images cannot be read; the first: {cause}",
                 unreadable.len()
@@ -71,7 +71,7 @@ pub fn run(context: &dyn TaskContext) -> Result<Value, Failure> {
         offset += width;
     }
     unreadable.sort();
-    context.write("vectors", npy::write_matrix(&matrix)?)?;
+    context.write("vectors", file)?;
     context.write_value("unreadable", &unreadable)?;
-    Ok(json!({ "rows": matrix.rows(), "unreadable": unreadable.len(), "first_unreadable": unreadable.first() }))
+    Ok(json!({ "rows": count, "unreadable": unreadable.len(), "first_unreadable": unreadable.first() }))
 }

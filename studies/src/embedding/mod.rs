@@ -4,6 +4,7 @@
 //! new shards; a gathering task then lays the vectors out in the order that a study wants.
 
 mod gather;
+pub mod images;
 mod model;
 mod shards;
 
@@ -15,6 +16,11 @@ pub use model::{Model, Recipe, folder_or_hub_name};
 pub use shards::{Embedding, Row, unpack};
 
 pub const STAGE: &str = "embed";
+
+/// Whether so many images have failed that something is wrong with all of them.
+pub fn nearly_all(failed: usize, all: usize) -> bool {
+    all >= 10 && failed * 10 > all * 9
+}
 
 /// Runs a task if it is one of this module's kinds.
 pub fn run(context: &dyn TaskContext) -> Result<Value, Failure> {

@@ -48,13 +48,53 @@ pub fn folder_or_hub_name(name: &str, resolve: impl Fn(&Path) -> PathBuf) -> Str
 impl Model {
     /// A model that was fetched into the store is taken from there, so that this works without the hub.
     pub fn take_in(store: &Store, name: &str, medium: Option<Medium>) -> Result<Self, Failure> {
-        if let Some(fetched) = store.note::<Self>(FETCHED, &note_name(name))?
-            && medium.is_none_or(|medium| medium == fetched.recipe.medium)
-            && fetched.stored.values().try_fold(true, |whole, file| store.has_blob(*file).map(|has| whole && has))?
+        match Self::fetched(store, name)?.filter(|fetched| medium.is_none_or(|medium| medium == fetched.recipe.medium))
         {
-            return Ok(fetched);
+            Some(fetched) => Ok(fetched),
+            None => Self::locate(store, name, medium, false),
         }
-        Self::locate(store, name, medium, false)
+    }
+
+    fn fetched(store: &Store, name: &str) -> Result<Option<Self>, Failure> {
+        let Some(fetched) = store.note::<Self>(FETCHED, &note_name(name))? else { return Ok(None) };
+        let is_whole =
+            fetched.stored.values().try_fold(true, |whole, file| store.has_blob(*file).map(|has| whole && has))?;
+        Ok(is_whole.then_some(fetched))
+    }
+
+    /// As a model file holds it: a hub model by its commit, and a folder by its files and without its path.
+    pub fn portable(&self) -> Self {
+        match self.recipe.hub {
+            Some(_) => Self { stored: BTreeMap::new(), ..self.clone() },
+            None => Self {
+                name: Path::new(&self.name).file_name().unwrap_or_default().to_string_lossy().into(),
+                ..self.clone()
+            },
+        }
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = Artifact> {
+        self.stored.values().copied()
+    }
+
+    /// A portable hub model, from the store if it was fetched, and else at its own commit. With `fetch`, that is copied into the store.
+    pub fn restore(mut self, store: &Store, fetch: bool) -> Result<Self, Failure> {
+        let Some(HubFiles { name, commit, files }) = &self.recipe.hub else { return Ok(self) };
+        let pinned = format!("{name}@{commit}");
+        for name in [name, &pinned] {
+            if let Some(fetched) = Self::fetched(store, name)?.filter(|fetched| fetched.revision == self.revision) {
+                return Ok(fetched);
+            }
+        }
+        let ModelFiles(files) = encoders::open_from_hub(name, commit, files, true)?;
+        if fetch {
+            self.stored = files
+                .into_iter()
+                .map(|(name, bytes)| Ok((name, store.put_blob(bytes)?)))
+                .collect::<Result<_, Failure>>()?;
+            store.put_note(FETCHED, &note_name(&pinned), &self)?;
+        }
+        Ok(self)
     }
 
     /// Copies a model into the store, as the hub's cache has it now.

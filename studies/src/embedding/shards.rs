@@ -22,6 +22,7 @@ const VERSION: u32 = 2;
 /// The least shard is a few seconds' work on a laptop. A larger one checkpoints after as much.
 const TEXT_BYTES: usize = 96 << 10;
 const IMAGES: usize = 192;
+const IMAGE_BYTES: usize = 128 << 20;
 /// Shards grow where there would be more than this many, since clusters limit the number of files.
 const MOST_SHARDS: usize = 1000;
 
@@ -29,7 +30,7 @@ const MOST_SHARDS: usize = 1000;
 fn work(medium: Medium, bytes: usize) -> f64 {
     match medium {
         Medium::Text => (bytes.min(1500) + 8) as f64 / TEXT_BYTES as f64,
-        Medium::Image => 1.0 / IMAGES as f64,
+        Medium::Image => (1.0 / IMAGES as f64).max(bytes as f64 / IMAGE_BYTES as f64),
     }
 }
 
@@ -45,7 +46,7 @@ fn cut<T>(rows: &[T], size: f64, work: impl Fn(&T) -> f64) -> impl Iterator<Item
 #[derive(Clone, Copy)]
 pub enum Row<'a> {
     Text(&'a str),
-    File(&'a Path, Digest),
+    File(&'a Path, Artifact),
 }
 
 impl<'a> Row<'a> {
@@ -53,27 +54,27 @@ impl<'a> Row<'a> {
     pub fn files(store: &Store, folder: &Path, paths: &[Option<&'a Path>]) -> Result<Vec<Option<Self>>, Failure> {
         let present: Vec<PathBuf> = paths.iter().flatten().map(PathBuf::from).collect();
         let mut artifacts = store.hash_files(folder, &present)?.into_iter();
-        Ok(paths.iter().map(|path| Some(Self::File((*path)?, artifacts.next()?.digest))).collect())
+        Ok(paths.iter().map(|path| Some(Self::File((*path)?, artifacts.next()?))).collect())
     }
 
     pub fn digest(&self) -> Digest {
         match self {
             Self::Text(text) => Digest::of(text),
-            Self::File(_, digest) => *digest,
+            Self::File(_, file) => file.digest,
         }
     }
 
     fn work(&self) -> f64 {
         match self {
             Self::Text(text) => work(Medium::Text, text.len()),
-            Self::File(..) => work(Medium::Image, 0),
+            Self::File(_, file) => work(Medium::Image, file.size as usize),
         }
     }
 
     fn bytes(&self) -> Result<Vec<u8>, Failure> {
         match self {
             Self::Text(text) => Ok(text.as_bytes().to_vec()),
-            Self::File(path, digest) => Ok(Store::read_hashed(path, *digest)?),
+            Self::File(path, file) => Ok(Store::read_hashed(path, file.digest)?),
         }
     }
 }

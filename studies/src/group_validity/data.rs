@@ -11,6 +11,7 @@ use twinset_common::{Failure, TaskContext};
 use twinset_toolkit::npy::{self, Matrix};
 
 use super::names::Part;
+pub use crate::matching::Side;
 
 /// A listing's place in the catalog.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -30,15 +31,6 @@ pub type Group = Vec<Member>;
 
 /// Each listing's product, numbered within its part. `None` is unlabelled.
 pub type Products = Vec<Option<u32>>;
-
-/// What is known of a listing besides its embeddings.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Side {
-    pub price: Option<f64>,
-    pub market: Option<String>,
-    pub colours: Vec<String>,
-    pub departments: Vec<String>,
-}
 
 /// One block of columns in a part's vectors.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -5,6 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use itertools::Itertools;
 use serde::Deserialize;
 use serde_json::Value;
 use twinset_toolkit::{
@@ -14,6 +15,7 @@ use twinset_toolkit::{
     read_text,
 };
 
+use super::catalog::groups::labels;
 use super::names::{GroupSet, Split};
 
 /// From a folder that is named, `run_N` may be this far down.
@@ -175,23 +177,17 @@ impl Evaluation {
     }
 
     fn group_labels(&self, runs: &Path, split: Split) -> Result<Vec<bool>, Error> {
-        let name = format!("{}.csv", GroupSet::test(split));
+        let name = GroupSet::test(split).to_string();
         let sampled = runs.ancestors().take(2).map(|folder| folder.join("groups"));
         let places =
             self.data_dir.clone().into_iter().chain(sampled).chain(self.data_dir.is_none().then(|| ".".into()));
-        let path = places.map(|folder| folder.join(&name)).find(|path| path.is_file());
-        let path = path.ok_or_else(|| {
-            Error::file(runs, format!("its labels are in {name}; name that file's folder with --data-dir"))
+        let tables =
+            places.filter(|folder| folder.is_dir()).map(|folder| Table::all_in(&folder, |found| found == name));
+        let (_, path) = tables.flatten_ok().next().transpose()?.ok_or_else(|| {
+            Error::file(runs, format!("its labels are in {name}.csv; name that file's folder with --data-dir"))
         })?;
         labels(&Table::read(&path, "utf-8", "label")?)
     }
-}
-
-fn labels(table: &Table) -> Result<Vec<bool>, Error> {
-    let read = |(row, cell): (usize, &str)| {
-        cells::flag(cell).ok_or_else(|| table.fault(row, format!("the label is `{cell}`, and must be 0 or 1")))
-    };
-    table.require("label")?.into_iter().enumerate().map(read).collect()
 }
 
 fn read_answers(path: &Path) -> Result<BTreeMap<usize, Option<bool>>, Error> {

@@ -17,7 +17,7 @@ use super::{
     settings::Settings,
     vectors,
 };
-use crate::embedding::Model;
+use crate::{embedding::Model, matching::Text};
 
 /// A sweep needs validation groups, whatever the protocol.
 pub fn take_in(settings: Settings, device: Resource, swept: bool, store: &Store) -> Result<Brief, Failure> {
@@ -36,33 +36,14 @@ pub fn take_in(settings: Settings, device: Resource, swept: bool, store: &Store)
             .collect::<Vec<_>>()
     };
     let mut catalog = Catalog::read(&settings, &settings.splits().into_iter().flat_map(sets_of).collect::<Vec<_>>())?;
-    let products = catalog.products();
     if saved.is_none() && methods.iter().any(|(method, _)| method.is_trained()) {
-        check_trainable(&products[Part::Train as usize])?;
+        check_trainable(&catalog.products()[Part::Train as usize])?;
     }
-
-    let departments: Vec<Vec<_>> = catalog
-        .listings
-        .iter()
-        .map(|part| part.iter().map(|listing| listing.side.departments.clone()).collect())
-        .collect();
-    let (mut splits, mut sampled, mut notes) = (Vec::new(), Vec::new(), std::mem::take(&mut catalog.notes));
-    for split in settings.splits() {
-        let missing: Vec<GroupSet> =
-            sets_of(split).into_iter().filter(|set| !catalog.groups.contains_key(set)).collect();
-        match missing.iter().find_map(|set| Pool::new(*set, &products, &departments).err()) {
-            Some(reason) => notes.push(format!("Split {split} is skipped: {reason}.")),
-            None => {
-                splits.push(split);
-                sampled.extend(missing);
-            }
-        }
+    let mut brief = Brief::new(settings.clone(), device, methods.clone(), &mut catalog, store)?;
+    choose_splits(&catalog, sets_of, &mut brief);
+    if brief.splits.is_empty() {
+        return Err(Failure::permanent(format!("there is no split to score. {}", brief.notes.join(" "))));
     }
-    if splits.is_empty() {
-        return Err(Failure::permanent(format!("there is no split to score. {}", notes.join(" "))));
-    }
-    sampled.sort();
-    sampled.dedup();
 
     let most_rows = settings.max_rows.unwrap_or(usize::MAX);
     for (members, labels) in
@@ -71,52 +52,58 @@ pub fn take_in(settings: Settings, device: Resource, swept: bool, store: &Store)
         members.truncate(most_rows);
         labels.truncate(most_rows);
     }
-    notes.extend(settings.max_rows.map(|rows| format!("Only the first {rows} groups of each split are scored.")));
+    brief.notes.extend(settings.max_rows.map(|rows| format!("Only the first {rows} groups of each split are scored.")));
     let count = |split| {
         catalog
             .groups
             .get(&GroupSet::test(split))
             .map_or(settings.sampling.test_groups.min(most_rows), |(groups, _)| groups.len())
     };
-    let sizes: Vec<_> = splits.iter().map(|split| (count(*split), split.size())).collect();
+    let sizes: Vec<_> = brief.splits.iter().map(|split| (count(*split), split.size())).collect();
 
-    let listings = Part::ALL.map(|part| catalog.listings[part as usize].len());
-    let names = catalog.files.iter().map(|path| path.file_name().unwrap_or_default().to_string_lossy().into_owned());
-    let sources = names.zip(store.hash_files(&settings.data_dir, &catalog.files)?).collect();
-    let (inputs, exports, modalities, embeddings, embedded_by) = Default::default();
-    let mut brief = Brief {
-        settings,
-        device,
-        inputs,
-        listings,
-        modalities,
-        embeddings,
-        embedded_by,
-        cross_encoder: None,
-        llm: None,
-        methods,
-        splits,
-        sampled,
-        notes,
-        sources,
-        exports,
-    };
-    brief.settings = brief.fitted(brief.settings.clone());
-    if brief.methods.iter().any(|(method, _)| *method == Method::CrossEncoder) {
+    if brief.runs(Method::CrossEncoder) {
         take_in_texts(&catalog, store, &mut brief)?;
+    }
+    if brief.runs(Method::Matcher) {
+        store_words(&catalog, store, &mut brief)?;
     }
     if let Some(llm) = llm {
         llm.take_in(&catalog.listings[Part::Test as usize], &sizes, store, &mut brief)?;
     }
     if brief.needs_vectors() {
-        vectors::take_in(&catalog, store, &mut brief)?;
+        vectors::take_in(&catalog, None, store, &mut brief)?;
     }
     match saved {
         Some(saved) => saved.take_in(&catalog, store, &mut brief)?,
         None => saved::store_seen_listings(&catalog, store, &mut brief)?,
     }
-    for part in Part::ALL {
-        store_part(&catalog.listings[part as usize], part, store, &mut brief)?;
+    store_catalog(&catalog, store, &mut brief)?;
+    Ok(brief)
+}
+
+/// Keeps the splits whose group sets all have a file or can be sampled.
+pub fn choose_splits(catalog: &Catalog, sets_of: impl Fn(Split) -> Vec<GroupSet>, brief: &mut Brief) {
+    let (products, departments) = (catalog.products(), catalog.departments());
+    for split in brief.settings.splits() {
+        let missing: Vec<GroupSet> =
+            sets_of(split).into_iter().filter(|set| !catalog.groups.contains_key(set)).collect();
+        match missing.iter().find_map(|set| Pool::new(*set, &products, &departments).err()) {
+            Some(reason) => brief.notes.push(format!("Split {split} is skipped: {reason}.")),
+            None => {
+                brief.splits.push(split);
+                brief.sampled.extend(missing);
+            }
+        }
+    }
+    brief.sampled.sort();
+    brief.sampled.dedup();
+}
+
+/// The last step of taking a catalog in.
+pub fn store_catalog(catalog: &Catalog, store: &Store, brief: &mut Brief) -> Result<(), Failure> {
+    let (products, departments) = (catalog.products(), catalog.departments());
+    for part in brief.parts.clone() {
+        store_part(&catalog.listings[part as usize], part, store, brief)?;
         brief.inputs.insert(format!("products/{part}"), store.put_value(&products[part as usize])?);
         brief.inputs.insert(format!("departments/{part}"), store.put_value(&departments[part as usize])?);
     }
@@ -127,13 +114,26 @@ pub fn take_in(settings: Settings, device: Resource, swept: bool, store: &Store)
         ]);
     }
     brief.notes.iter().for_each(|note| tracing::info!(target: "twinset::notice", "{note}"));
-    Ok(brief)
+    Ok(())
+}
+
+/// The texts that the matcher reads.
+pub fn store_words(catalog: &Catalog, store: &Store, brief: &mut Brief) -> Result<(), Failure> {
+    let [titled, described] = Feature::TEXTS.map(|feature| brief.settings.uses(feature));
+    let text = |Listing { title, description, in_second_table, .. }: &Listing| {
+        Text::new(if titled { title } else { "" }, if described { description } else { "" }, *in_second_table)
+    };
+    for part in &brief.parts {
+        let texts = Vec::from_iter(catalog.listings[*part as usize].iter().map(text));
+        brief.inputs.insert(format!("words/{part}"), store.put_value(&texts)?);
+    }
+    Ok(())
 }
 
 fn choose_methods(settings: &Settings, saved: Option<&SavedModels>) -> Result<Vec<(Method, Vec<u32>)>, Failure> {
     let mut methods = Vec::new();
     let mut usual = Method::USUAL.to_vec();
-    usual.extend(saved.map(|_| Method::CrossEncoder));
+    usual.extend([Method::CrossEncoder, Method::Matcher].into_iter().filter(|_| saved.is_some()));
     usual.extend(
         [Method::LlmNone, Method::LlmLow]
             .into_iter()
@@ -180,7 +180,7 @@ fn take_in_texts(catalog: &Catalog, store: &Store, brief: &mut Brief) -> Result<
     Ok(())
 }
 
-fn check_trainable(products: &Products) -> Result<(), Failure> {
+pub fn check_trainable(products: &Products) -> Result<(), Failure> {
     let distinct = products.iter().flatten().collect::<HashSet<_>>().len();
     let lack = match products.iter().flatten().count() {
         0 => "no train listing has a product in the column `label`",

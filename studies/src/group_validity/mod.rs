@@ -1,24 +1,28 @@
 //! The main study: does a group of listings hold two of the same product? See `docs/group-validity.md`.
 
-mod brief;
-mod catalog;
+pub mod brief;
+pub mod catalog;
 mod cross_encoder;
-mod data;
+pub mod data;
 mod encoder;
 mod evaluate;
-mod intake;
+pub mod inputs;
+pub mod intake;
 mod llm;
-mod names;
+pub mod matcher;
+pub mod names;
 mod pairs;
-mod plan;
+pub mod photos;
+pub mod plan;
 mod report;
 mod run;
 mod sampling;
-mod saved;
+pub mod saved;
+pub mod scorer;
 mod scoring;
-mod settings;
+pub mod settings;
 mod side;
-mod vectors;
+pub mod vectors;
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -40,7 +44,7 @@ impl Study for GroupValidity {
     }
 
     fn fetch(&self, request: &Request, store: &Store) -> Result<Vec<String>, Failure> {
-        vectors::fetch_models(sweep::settings::<Self>(request)?.into_iter().map(|(_, settings)| settings), store)
+        vectors::fetch_models(sweep::settings::<Self>(request)?.into_iter().map(|(_, settings)| settings), None, store)
     }
 
     fn take_in(&self, request: &Request, store: &Store) -> Result<Value, Failure> {
@@ -66,6 +70,7 @@ impl Study for GroupValidity {
         match context.task().kind.as_str() {
             sampling::KIND => sampling::run(context),
             encoder::KIND => encoder::run(context),
+            matcher::KIND => matcher::run(context),
             pairs::KIND => pairs::run(context),
             cross_encoder::KIND => cross_encoder::run(context),
             llm::buckets::KIND => llm::buckets::run(context),
@@ -95,7 +100,7 @@ impl Sweepable for GroupValidity {
         "max_rows",
         "llm",
     ];
-    const TUNING: &[&str] = &["projection", "attention", "pairs", "cross_encoder", "n_thresholds"];
+    const TUNING: &[&str] = &["projection", "attention", "pairs", "cross_encoder", "matcher", "n_thresholds"];
 
     fn settings(request: &Request) -> Result<Settings, Failure> {
         Settings::read(request)

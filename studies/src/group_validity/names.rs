@@ -26,6 +26,7 @@ pub enum Method {
     CrossEncoder,
     LlmNone,
     LlmLow,
+    Matcher,
 }
 
 impl Method {
@@ -33,7 +34,7 @@ impl Method {
     pub const USUAL: [Self; 4] = [Self::Random, Self::Cosine, Self::Projection, Self::Attention];
 
     pub fn is_trained(self) -> bool {
-        matches!(self, Self::Projection | Self::Attention | Self::CrossEncoder)
+        matches!(self, Self::Projection | Self::Attention | Self::CrossEncoder | Self::Matcher)
     }
 
     /// It answers yes or no, and so has no threshold and names no pair.
@@ -50,11 +51,12 @@ impl Method {
     pub fn ignored_tables(self) -> &'static [&'static str] {
         match self {
             Self::Random | Self::Cosine | Self::LlmNone | Self::LlmLow => {
-                &["projection", "attention", "pairs", "cross_encoder"]
+                &["projection", "attention", "pairs", "cross_encoder", "matcher"]
             }
-            Self::Projection => &["attention", "pairs", "cross_encoder"],
-            Self::Attention => &["projection", "cross_encoder"],
-            Self::CrossEncoder => &["projection", "attention", "pairs"],
+            Self::Projection => &["attention", "pairs", "cross_encoder", "matcher"],
+            Self::Attention => &["projection", "cross_encoder", "matcher"],
+            Self::CrossEncoder => &["projection", "attention", "pairs", "matcher"],
+            Self::Matcher => &["projection", "attention", "pairs", "cross_encoder"],
         }
     }
 
@@ -78,7 +80,7 @@ impl Protocol {
         let by_size = Split::Size(split.size());
         match (self, method) {
             (Self::Default, _) => GroupSet { part: Part::Val, split },
-            (Self::Original, Method::Attention) => GroupSet { part: Part::Val, split: by_size },
+            (Self::Original, Method::Attention | Method::Matcher) => GroupSet { part: Part::Val, split: by_size },
             (Self::Original, _) => GroupSet { part: Part::Train, split: by_size },
         }
     }
@@ -177,4 +179,8 @@ impl Feature {
     pub const MODALITIES: [Self; 3] = [Self::Title, Self::Description, Self::Image];
     pub const TEXTS: [Self; 2] = [Self::Title, Self::Description];
     pub const SIDE: [Self; 4] = [Self::Price, Self::Market, Self::Colour, Self::Department];
+
+    pub fn all() -> impl Iterator<Item = Self> {
+        Self::MODALITIES.into_iter().chain(Self::SIDE)
+    }
 }

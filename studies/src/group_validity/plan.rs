@@ -5,17 +5,21 @@ use std::{
     sync::Arc,
 };
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::{Value, json};
-use twinset_common::{Artifact, Blocked, Manifest, Merged, Planner, Resource, Task};
+use twinset_common::{Blocked, Manifest, Merged, Planner, Task};
 
 use super::{
     brief::Brief,
     cross_encoder, encoder,
+    inputs::{Inputs, each},
+    matcher,
     names::{Feature, GroupSet, Method, Part, Protocol, Split},
     pairs, report,
     run::Run,
-    sampling, saved, scoring,
+    sampling, saved,
+    scorer::Setup,
+    scoring,
     settings::Settings,
     vectors,
 };
@@ -30,7 +34,7 @@ const REPORT: &str = "report";
 struct Pass<'a, 'b> {
     brief: &'a Brief,
     planner: &'a mut Planner<'b>,
-    inputs: BTreeMap<String, Artifact>,
+    inputs: Inputs,
     embedded: Result<(), Blocked>,
     sampled: Result<(), Blocked>,
     asked: BTreeMap<Method, Result<(), Blocked>>,
@@ -40,6 +44,7 @@ pub fn plan(brief: &Brief, comparison: Option<Comparison>, planner: &mut Planner
     let point = comparison.as_ref().map(|comparison| comparison.winner().clone()).unwrap_or_default();
     let runs = Run::all(brief, &brief.settings, brief.settings.protocol, &point);
     let mut pass = Pass::begin(brief, &runs, planner);
+    pass.announce_scoring(&runs);
     let (mut scored, mut missing, mut waiting) = (Vec::new(), Vec::new(), false);
     for run in &runs {
         let figures = pass.run(run);
@@ -76,7 +81,8 @@ pub fn validate(
         })
         .collect();
     let (mut pass, mut planned) = (Pass::begin(brief, runs.iter().flatten(), planner), HashMap::new());
-    let groups = |split: &Split| pass.inputs.get(&format!("members/{}", GroupSet { part: Part::Val, split: *split }));
+    pass.announce_scoring(runs.iter().flatten());
+    let groups = |split: &Split| pass.inputs.0.get(&format!("members/{}", GroupSet { part: Part::Val, split: *split }));
     let groups: Vec<_> = brief.splits.iter().filter_map(groups).map(|groups| groups.digest).collect();
     let mut judge = |runs: &Vec<Run>| {
         let figures = runs.iter().map(|run| {
@@ -103,18 +109,39 @@ pub fn validate(
     runs.iter().map(&mut judge).collect()
 }
 
+/// Embeds, samples and trains what the brief asks for, and scores nothing. Gives every input that there is then.
+pub fn prepare(brief: &Brief, planner: &mut Planner) -> Result<Inputs, Blocked> {
+    let runs = Run::all(brief, &brief.settings, Protocol::Default, &Point::default());
+    let mut pass = Pass::begin(brief, &runs, planner);
+    pass.embedded.clone()?;
+    runs.iter().try_for_each(|run| pass.train(run)).and(pass.sampled).map(|()| pass.inputs)
+}
+
 impl<'a, 'b> Pass<'a, 'b> {
-    /// Announces every task, and plans those that all runs share.
-    fn begin<'r>(
-        brief: &'a Brief,
-        runs: impl IntoIterator<Item = &'r Run<'r>> + Clone,
-        planner: &'a mut Planner<'b>,
-    ) -> Self {
+    /// Announces the tasks up to training, and plans those that all runs share.
+    fn begin<'r>(brief: &'a Brief, runs: impl IntoIterator<Item = &'r Run<'r>>, planner: &'a mut Planner<'b>) -> Self {
         vectors::announce(brief, planner);
         brief.sampled.iter().for_each(|set| planner.announce(SAMPLE, json!(set), 1));
-        for run in runs.clone().into_iter().filter(|run| run.method.is_trained() && run.settings.model_dir.is_none()) {
+        for run in runs.into_iter().filter(|run| run.method.is_trained() && run.settings.model_dir.is_none()) {
             run.trainings().into_iter().for_each(|label| planner.announce(TRAIN, label.into(), 1));
         }
+        let mut pass = Self {
+            brief,
+            planner,
+            inputs: Inputs(brief.inputs.clone()),
+            embedded: Ok(()),
+            sampled: Ok(()),
+            asked: BTreeMap::new(),
+        };
+        pass.embedded = vectors::plan(brief, pass.planner, 4).map(|embedded| pass.inputs.0.extend(embedded));
+        let sampled: Vec<_> =
+            brief.sampled.iter().map(|set| pass.embedded.clone().and_then(|()| pass.sample(*set))).collect();
+        pass.sampled = sampled.into_iter().collect();
+        pass
+    }
+
+    fn announce_scoring<'r>(&mut self, runs: impl IntoIterator<Item = &'r Run<'r>> + Clone) {
+        let Self { brief, planner, .. } = self;
         for run in runs.clone().into_iter().filter(|run| run.method.is_llm()) {
             brief.llm.iter().for_each(|llm| llm.announce(run.method, planner));
         }
@@ -128,20 +155,6 @@ impl<'a, 'b> Pass<'a, 'b> {
             planner.scoreboard.caption = format!("F1 on {groups}, by seed and split");
             planner.scoreboard.columns = brief.splits.iter().map(Split::to_string).collect();
         }
-
-        let mut pass = Self {
-            brief,
-            planner,
-            inputs: brief.inputs.clone(),
-            embedded: Ok(()),
-            sampled: Ok(()),
-            asked: BTreeMap::new(),
-        };
-        pass.embedded = vectors::plan(brief, pass.planner, 4).map(|embedded| pass.inputs.extend(embedded));
-        let sampled: Vec<_> =
-            brief.sampled.iter().map(|set| pass.embedded.clone().and_then(|()| pass.sample(*set))).collect();
-        pass.sampled = sampled.into_iter().collect();
-        pass
     }
 
     /// Gives the F1 that its threshold has on each split's tuning groups.
@@ -157,40 +170,16 @@ impl<'a, 'b> Pass<'a, 'b> {
     /// All of a mode's runs share their tasks.
     fn ask(&mut self, method: Method) -> Result<(), Blocked> {
         if let (None, Some(llm)) = (self.asked.get(&method), &self.brief.llm) {
-            let input = |name: &str| {
-                self.inputs.get(name).copied().ok_or_else(|| Blocked::Failed(format!("the plan lacks `{name}`")))
-            };
+            let input = |name: &str| self.inputs.get(name);
             let outputs = self.sampled.clone().and_then(|()| llm.plan(self.brief, method, input, self.planner));
-            self.asked.insert(method, outputs.map(|outputs| self.inputs.extend(outputs)));
+            self.asked.insert(method, outputs.map(|outputs| self.inputs.0.extend(outputs)));
         }
         self.asked.get(&method).cloned().unwrap_or(Err(Blocked::Failed("the brief names no language model".into())))
     }
 
-    fn task(
-        &self,
-        (kind, version): (&str, u32),
-        params: impl Serialize,
-        inputs: impl IntoIterator<Item = String>,
-    ) -> Result<Task, Blocked> {
-        inputs.into_iter().try_fold(Task::new(kind, version, json!(params)), |task, name| {
-            match self.inputs.get(&name) {
-                Some(artifact) => Ok(task.input(name, *artifact)),
-                None => Err(Blocked::Failed(format!("the plan lacks `{name}`"))),
-            }
-        })
-    }
-
-    /// Gives a task the files of its model that exist so far.
-    fn with_model(&self, task: Task, method: Method, seed: u32, files: &[&str]) -> Task {
-        let stored = files
-            .iter()
-            .filter_map(|name| Some((*name, self.inputs.get(&format!("{}/{name}", saved::folder(method, seed)))?)));
-        stored.fold(task, |task, (name, artifact)| task.input(name, *artifact))
-    }
-
     fn need(&mut self, task: Task, name: impl Fn(&str) -> String) -> Result<Arc<Manifest>, Blocked> {
         let manifest = self.planner.need(task)?;
-        self.inputs.extend(manifest.outputs.iter().map(|(output, artifact)| (name(output), *artifact)));
+        self.inputs.0.extend(manifest.outputs.iter().map(|(output, artifact)| (name(output), *artifact)));
         Ok(manifest)
     }
 
@@ -210,7 +199,7 @@ impl<'a, 'b> Pass<'a, 'b> {
             Split::Hard => &["products", "vectors"],
             Split::Category => &["products", "departments"],
         };
-        let task = self.task((sampling::KIND, sampling::VERSION), params, each(names, set.part.pool()))?;
+        let task = self.inputs.task((sampling::KIND, sampling::VERSION), params, each(names, set.part.pool()))?;
         self.need(task.shown_as(SAMPLE, format!("sample {set}")).followed_by(4), |output| format!("{output}/{set}"))
             .map(drop)
     }
@@ -223,6 +212,20 @@ impl<'a, 'b> Pass<'a, 'b> {
         }
         let (attends, parts) = (method == Method::Attention, [Part::Train, Part::Val]);
         let in_folder = |output: &str| format!("{}/{output}", saved::folder(method, seed));
+        if method == Method::Matcher {
+            let features = settings.matcher_features();
+            let recipe = matcher::Recipe {
+                format: encoder::FORMAT,
+                seed,
+                modalities,
+                features,
+                without: settings.matcher.without.clone(),
+            };
+            let truth = if self.inputs.0.contains_key(matcher::PAIRS) { matcher::PAIRS } else { "products/train" };
+            let inputs = each(&matcher::INPUTS, &[Part::Train]).into_iter().chain([truth.into()]);
+            let task = self.inputs.task((matcher::KIND, matcher::VERSION), recipe, inputs)?;
+            return self.need(task.shown_as(TRAIN, &labels[0]).followed_by(3), in_folder).map(drop);
+        }
         if let Some(model) = self.brief.cross_encoder.as_ref().filter(|_| method == Method::CrossEncoder) {
             let description = cross_encoder::Description::new(model.revision.clone(), settings.text_features());
             let params = cross_encoder::Params {
@@ -231,7 +234,7 @@ impl<'a, 'b> Pass<'a, 'b> {
                 modalities,
                 settings: settings.cross_encoder,
             };
-            let task = self.task(
+            let task = self.inputs.task(
                 (cross_encoder::KIND, cross_encoder::VERSION),
                 params,
                 each(&["vectors", "products", "texts"], &parts),
@@ -247,6 +250,7 @@ impl<'a, 'b> Pass<'a, 'b> {
             if attends { settings.attention } else { settings.projection },
         );
         let task = self
+            .inputs
             .task((encoder::KIND, encoder::VERSION), recipe, each(&["vectors", "products"], &parts))?
             .on(self.brief.device);
         self.need(task.shown_as(TRAIN, &labels[0]).followed_by(2 + u32::from(attends)), in_folder)?;
@@ -256,9 +260,10 @@ impl<'a, 'b> Pass<'a, 'b> {
         let params =
             pairs::Params { seed, modalities, with_market: settings.uses(Feature::Market), settings: settings.pairs };
         let task = self
+            .inputs
             .task((pairs::KIND, pairs::VERSION), params, each(&["vectors", "products", "side"], &parts))?
             .on(self.brief.device);
-        let task = self.with_model(task, method, seed, saved::files(Method::Projection));
+        let task = self.inputs.with_model(task, method, seed, saved::files(Method::Projection));
         self.need(task.shown_as(TRAIN, &labels[1]).followed_by(2), in_folder).map(drop)
     }
 
@@ -267,13 +272,9 @@ impl<'a, 'b> Pass<'a, 'b> {
         let splits: Vec<_> = self.brief.splits.iter().map(|split| (*split, protocol.tuning(method, *split))).collect();
         let parts: BTreeSet<Part> =
             splits.iter().flat_map(|(_, tuning)| tuning.part.pool()).copied().chain([Part::Test]).collect();
-        let names: &[&str] = match method {
-            Method::Random | Method::LlmNone | Method::LlmLow => &["ids"],
-            Method::CrossEncoder => &["vectors", "texts"],
-            Method::Cosine | Method::Projection => &["vectors"],
-            Method::Attention => &["vectors", "side"],
-        };
-        let mut inputs = each(names, &Vec::from_iter(parts));
+        let modalities = if method == Method::Random { Vec::new() } else { self.brief.modalities_in_use() };
+        let setup = Setup { method, seed, modalities, alone: method == Method::Matcher && settings.matcher.alone };
+        let mut inputs = each(setup.inputs(), &Vec::from_iter(parts));
         for (split, tuning) in &splits {
             inputs.extend([
                 format!("members/{}", GroupSet::test(*split)),
@@ -281,16 +282,14 @@ impl<'a, 'b> Pass<'a, 'b> {
                 format!("labels/{tuning}"),
             ]);
         }
-        let modalities = if method == Method::Random { Vec::new() } else { self.brief.modalities_in_use() };
-        let params =
-            scoring::Params { method, seed, modalities, splits, grid: settings.n_thresholds.or(protocol.grid(method)) };
-        let task = self.with_model(
-            self.task((scoring::KIND, scoring::VERSION), params, inputs)?,
+        let params = scoring::Params { setup, splits, grid: settings.n_thresholds.or(protocol.grid(method)) };
+        let task = self.inputs.with_model(
+            self.inputs.task((scoring::KIND, scoring::VERSION), params, inputs)?,
             method,
             seed,
             saved::files(method),
         );
-        let task = task.on(if method.is_trained() { self.brief.device } else { Resource::Cpu }).followed_by(1);
+        let task = task.on(self.brief.device_for(method)).followed_by(1);
         let task = task.shown_as(SCORE, run.label(format!("score {method}")));
         let scored = self.need(task, |output| format!("{output}/{method}/{seed}"))?;
         Ok(Vec::deserialize(&scored.summary["tuning_f1"])?)
@@ -300,13 +299,13 @@ impl<'a, 'b> Pass<'a, 'b> {
         let brief = self.brief;
         let whole: Vec<String> =
             params.scored.iter().map(|(method, seed)| saved::folder(*method, *seed) + "/").collect();
-        let inputs = self.inputs.keys().filter(|name| report::reads(name)).cloned();
-        let task = self.task((report::KIND, report::VERSION), params, inputs)?;
+        let inputs = self.inputs.0.keys().filter(|name| report::reads(name)).cloned();
+        let task = self.inputs.task((report::KIND, report::VERSION), params, inputs)?;
         let report = self.planner.need(task.shown_as(REPORT, "write the report"))?;
 
         let mut files = report.outputs.clone();
         files.extend(brief.exports.clone());
-        for (name, artifact) in self.inputs {
+        for (name, artifact) in self.inputs.0 {
             match name.split_once('/') {
                 // Half a model, from a run that failed, would be refused when it is read back.
                 Some(("models", file))
@@ -336,9 +335,4 @@ impl<'a, 'b> Pass<'a, 'b> {
         });
         Ok(Merged { files, table: report.summary["table"].as_str().unwrap_or_default().into(), record })
     }
-}
-
-/// `<name>/<part>` for every name and part.
-fn each(names: &[&str], parts: &[Part]) -> Vec<String> {
-    names.iter().flat_map(|name| parts.iter().map(move |part| format!("{name}/{part}"))).collect()
 }

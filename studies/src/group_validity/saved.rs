@@ -15,6 +15,7 @@ use super::{
     cross_encoder,
     data::Modality,
     encoder::{FORMAT, Recipe},
+    matcher,
     names::{Feature, Method, Part},
     pairs::Description,
 };
@@ -29,6 +30,7 @@ pub struct SavedModels(BTreeMap<(Method, u32), (PathBuf, Saved)>);
 enum Saved {
     Encoder(Box<Recipe>),
     CrossEncoder(cross_encoder::Description),
+    Matcher(matcher::Recipe),
 }
 
 /// A model's folder within a result folder.
@@ -40,6 +42,7 @@ pub fn files(method: Method) -> &'static [&'static str] {
     match method {
         Method::Random | Method::Cosine | Method::LlmNone | Method::LlmLow => &[],
         Method::CrossEncoder => &cross_encoder::FILES,
+        Method::Matcher => &matcher::FILES,
         Method::Projection => &["encoder.json", "encoder.safetensors"],
         Method::Attention => &["encoder.json", "encoder.safetensors", "pairs.json", "pairs.safetensors"],
     }
@@ -58,7 +61,7 @@ impl SavedModels {
     }
 
     fn search(&mut self, folder: &Path, depth: usize) -> Result<(), Error> {
-        if let Some(path) = ["encoder.json", cross_encoder::DESCRIPTION]
+        if let Some(path) = ["encoder.json", cross_encoder::DESCRIPTION, matcher::DESCRIPTION]
             .map(|name| folder.join(name))
             .into_iter()
             .find(|path| path.is_file())
@@ -71,11 +74,14 @@ impl SavedModels {
                     "it has format {format}, and this Twinset knows only format {FORMAT}; use a newer Twinset"
                 )));
             }
-            let read = match path.ends_with(cross_encoder::DESCRIPTION) {
-                true => serde_json::from_value(description)
-                    .map(|read| ((Method::CrossEncoder, 0), Saved::CrossEncoder(read))),
-                false => serde_json::from_value(description)
-                    .map(|read: Recipe| ((read.method, read.seed), Saved::Encoder(read.into()))),
+            let read = if path.ends_with(cross_encoder::DESCRIPTION) {
+                serde_json::from_value(description).map(|read| ((Method::CrossEncoder, 0), Saved::CrossEncoder(read)))
+            } else if path.ends_with(matcher::DESCRIPTION) {
+                serde_json::from_value(description)
+                    .map(|read: matcher::Recipe| ((Method::Matcher, read.seed), Saved::Matcher(read)))
+            } else {
+                serde_json::from_value(description)
+                    .map(|read: Recipe| ((read.method, read.seed), Saved::Encoder(read.into())))
             };
             let (model, saved) = read.map_err(|error| fault(error.to_string()))?;
             if let Some((other, _)) = self.0.insert(model, (folder.into(), saved)) {
@@ -114,10 +120,16 @@ impl SavedModels {
                     && a.revision.as_ref().zip(b.revision.as_ref()).is_none_or(|(a, b)| a == b)
             };
             let texts = |features: &[Feature]| Vec::from_iter(features.iter().map(Feature::to_string)).join(" and ");
+            let unlike = |theirs: &[Modality]| {
+                (ours.len() != theirs.len() || !ours.iter().zip(theirs).all(alike))
+                    .then(|| (described(theirs), described(&ours)))
+            };
             let mismatch = match saved {
-                Saved::Encoder(recipe) => (ours.len() != recipe.modalities.len()
-                    || !ours.iter().zip(&recipe.modalities).all(alike))
-                .then(|| (described(&recipe.modalities), described(&ours))),
+                Saved::Encoder(recipe) => unlike(&recipe.modalities),
+                Saved::Matcher(recipe) => unlike(&recipe.modalities).or_else(|| {
+                    let ours = brief.settings.matcher_features();
+                    (recipe.features != ours).then(|| (texts(&recipe.features), texts(&ours)))
+                }),
                 Saved::CrossEncoder(description) => {
                     Some((texts(&description.features), texts(&brief.settings.text_features())))
                         .filter(|(theirs, ours)| theirs != ours)

@@ -16,7 +16,7 @@ use super::{
     names::{Feature, Method, Protocol, Split},
 };
 use crate::embedding::folder_or_hub_name;
-pub use training::{CrossEncoderSettings, EncoderSettings, PairSettings};
+pub use training::{CrossEncoderSettings, EncoderSettings, MatcherSettings, PairSettings};
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -45,6 +45,7 @@ pub struct Settings {
     pub attention: EncoderSettings,
     pub pairs: PairSettings,
     pub cross_encoder: CrossEncoderSettings,
+    pub matcher: MatcherSettings,
     pub llm: LlmSettings,
 }
 
@@ -74,6 +75,7 @@ impl Default for Settings {
             attention: EncoderSettings::default(),
             pairs: PairSettings::default(),
             cross_encoder: CrossEncoderSettings::default(),
+            matcher: MatcherSettings::default(),
             llm: LlmSettings::default(),
         }
     }
@@ -211,7 +213,7 @@ impl Settings {
         require((1..=100).contains(&llm.tries), "llm.tries", "from 1 to 100")?;
         require((0.0..=2.0).contains(&llm.temperature), "llm.temperature", "from 0 to 2")?;
         require(llm.top_p.is_none_or(|top_p| top_p > 0.0 && top_p <= 1.0), "llm.top_p", "above 0, and at most 1")?;
-        let features = Feature::MODALITIES.iter().chain(&Feature::SIDE).map(Feature::to_string);
+        let features = Feature::all().map(|feature| feature.to_string());
         let known: Vec<String> = features.chain(self.modalities.keys().cloned()).collect();
         match self.leave_out.iter().find(|name| !known.contains(name)) {
             Some(name) => Err(format!(
@@ -230,6 +232,11 @@ impl Settings {
     /// What the cross-encoder reads of a listing.
     pub fn text_features(&self) -> Vec<Feature> {
         Feature::TEXTS.into_iter().filter(|feature| self.uses(feature)).collect()
+    }
+
+    /// What the matcher reads besides vectors.
+    pub fn matcher_features(&self) -> Vec<Feature> {
+        Feature::TEXTS.into_iter().chain(Feature::SIDE).filter(|feature| self.uses(feature)).collect()
     }
 
     pub fn splits(&self) -> Vec<Split> {

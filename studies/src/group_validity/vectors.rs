@@ -1,6 +1,6 @@
 //! Where the listings' vectors come from: ready-made files, or embedding each modality.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, path::Path};
 
 use serde_json::json;
 use twinset_common::{Artifact, Blocked, Digest, Failure, Planner, Store};
@@ -12,14 +12,18 @@ use super::{
     catalog::{self, Catalog, Listing},
     data::Modality,
     names::{Feature, Method, Part},
+    photos::Photos,
     settings::Settings,
 };
 use crate::embedding::{self, Column, Embedding, Model, Row, gather_task};
 
-/// The input `photos/test`: each test listing's photo, and the pack that holds it.
-pub type Photos = Vec<Option<(Digest, Artifact)>>;
+/// What a saved model was trained on. Each modality gets its columns, even if the catalog has nothing for it.
+pub struct Pinned {
+    pub modalities: Vec<String>,
+    pub models: Vec<Model>,
+}
 
-pub fn take_in(catalog: &Catalog, store: &Store, brief: &mut Brief) -> Result<(), Failure> {
+pub fn take_in(catalog: &Catalog, pinned: Option<&Pinned>, store: &Store, brief: &mut Brief) -> Result<(), Failure> {
     if let Some(ready_made) = &catalog.ready_made {
         brief.modalities = ready_made.modalities(&brief.settings)?;
         brief.notes.push("The vectors come from the catalog's .npy files; no text or image model is run.".into());
@@ -35,7 +39,7 @@ pub fn take_in(catalog: &Catalog, store: &Store, brief: &mut Brief) -> Result<()
                 .insert(format!("vectors/{part}"), store.put_blob(npy::write_matrix(&ready_made.aligned(listings))?)?);
         }
     } else {
-        pack_rows(catalog, store, brief)?;
+        pack_rows(catalog, pinned, store, brief)?;
     }
     if brief.modalities_in_use().is_empty()
         && (brief.modalities.is_empty() || brief.methods.iter().any(|(method, _)| method.compares_pairs()))
@@ -55,18 +59,26 @@ pub fn take_in(catalog: &Catalog, store: &Store, brief: &mut Brief) -> Result<()
     Ok(())
 }
 
+/// The setting that names the model.
+pub fn setting_for(medium: Medium) -> &'static str {
+    if medium == Medium::Image { "image_model" } else { "text_model" }
+}
+
 fn advise(medium: Medium) -> impl Fn(Failure) -> Failure {
-    let flag = if medium == Medium::Image { "--image-model" } else { "--text-model" };
-    move |failure| Failure::permanent(format!("{failure}; {flag} names another"))
+    move |failure| Failure::permanent(format!("{failure}; --{} names another", setting_for(medium).replace('_', "-")))
 }
 
 /// Copies into the store each model that any of the settings would use, and gives their names.
-pub fn fetch_models(all: impl Iterator<Item = Settings>, store: &Store) -> Result<Vec<String>, Failure> {
+pub fn fetch_models(
+    all: impl Iterator<Item = Settings>,
+    table: Option<&Path>,
+    store: &Store,
+) -> Result<Vec<String>, Failure> {
     let (mut fetched, mut media) = (Vec::new(), None);
     for settings in all {
         let media = match &mut media {
             Some(media) => media,
-            unknown => unknown.insert(catalog::media(&settings)?),
+            unknown => unknown.insert(catalog::media(&settings, table)?),
         };
         let asks_for = |wanted: fn(Method) -> bool| {
             settings.methods.as_ref().map(|methods| methods.iter().any(|method| wanted(*method)))
@@ -88,32 +100,41 @@ pub fn fetch_models(all: impl Iterator<Item = Settings>, store: &Store) -> Resul
     Ok(fetched)
 }
 
-fn pack_rows(catalog: &Catalog, store: &Store, brief: &mut Brief) -> Result<(), Failure> {
+fn pack_rows(catalog: &Catalog, pinned: Option<&Pinned>, store: &Store, brief: &mut Brief) -> Result<(), Failure> {
     let (settings, listings): (_, Vec<&Listing>) =
         (brief.settings.clone(), catalog.listings.iter().flatten().collect());
     let text = |text| Some(Row::Text(text)).filter(|_| !str::is_empty(text));
     let (mut columns, compares) = (Vec::new(), brief.methods.iter().any(|(method, _)| method.compares_pairs()));
     // Hard groups are sampled by title, so that an ablation is scored on the same groups.
-    for feature in Feature::MODALITIES.into_iter().filter(|feature| {
-        (compares && settings.uses(*feature)) || (*feature == Feature::Title && brief.samples_hard_groups())
-    }) {
+    let samples_hard = brief.samples_hard_groups();
+    for feature in Feature::MODALITIES
+        .into_iter()
+        .filter(|feature| (compares && settings.uses(*feature)) || (*feature == Feature::Title && samples_hard))
+    {
         let (medium, rows) = match feature {
             Feature::Image => {
                 let paths: Vec<_> = listings.iter().map(|listing| listing.image.as_deref()).collect();
-                (Medium::Image, Row::files(store, &settings.data_dir.join("images"), &paths)?)
+                let mut rows = Row::files(store, &settings.data_dir.join("images"), &paths)?;
+                if let dropped @ [first, ..] = &embedding::images::drop_placeholders(&mut rows)[..] {
+                    let (count, id) = (dropped.len(), &listings[*first].id);
+                    brief.notes.push(format!(
+                        "Listings whose photo many others have too, and counts as none: {count}, such as {id}."
+                    ));
+                }
+                (Medium::Image, rows)
             }
             Feature::Title => (Medium::Text, listings.iter().map(|listing| text(&listing.title)).collect()),
             _ => (Medium::Text, listings.iter().map(|listing| text(&listing.description)).collect()),
         };
-        if rows.iter().any(Option::is_some) {
+        if pinned.map_or(rows.iter().any(Option::is_some), |pinned| pinned.modalities.contains(&feature.to_string())) {
             columns.push((feature, medium, rows));
         }
     }
     // Both models are found before any rows are copied. The image model goes first: it is the
     // smaller download, so a wrong name for either shows soon.
-    let mut models = Vec::new();
+    let mut models = pinned.map_or_else(Vec::new, |pinned| pinned.models.clone());
     for (medium, name) in [(Medium::Image, &settings.image_model), (Medium::Text, &settings.text_model)] {
-        if columns.iter().any(|(_, needed, _)| *needed == medium) {
+        if pinned.is_none() && columns.iter().any(|(_, needed, _)| *needed == medium) {
             models.insert(0, Model::take_in(store, name, Some(medium)).map_err(advise(medium))?);
         }
     }
@@ -168,7 +189,7 @@ pub fn announce(brief: &Brief, planner: &mut Planner) {
     planner.announce(
         embedding::STAGE,
         json!(brief.modalities),
-        if brief.embeddings.is_empty() { 0 } else { Part::ALL.len() },
+        if brief.embeddings.is_empty() { 0 } else { brief.parts.len() },
     );
 }
 
@@ -177,7 +198,7 @@ pub fn plan(brief: &Brief, planner: &mut Planner, followed_by: u32) -> Result<Ve
     let shards: Vec<_> = brief.embeddings.iter().map(|embedding| embedding.plan(planner, followed_by + 1)).collect();
     let shards = shards.into_iter().collect::<Result<Vec<_>, _>>()?;
     let mut tasks = Vec::new();
-    for part in Part::ALL.into_iter().filter(|_| !shards.is_empty()) {
+    for part in brief.parts.iter().filter(|_| !shards.is_empty()) {
         let columns = brief.modalities.iter().zip(&brief.embedded_by).map(|(modality, by)| {
             Ok(Column {
                 rows: brief.input(&format!("{}/{part}", modality.name))?,
@@ -189,7 +210,7 @@ pub fn plan(brief: &Brief, planner: &mut Planner, followed_by: u32) -> Result<Ve
         tasks.push(task.shown_as(embedding::STAGE, format!("gather the {part} vectors")).followed_by(followed_by));
     }
     let gathered = planner.need_all(tasks)?;
-    let outputs = Part::ALL.iter().zip(&gathered).flat_map(|(part, manifest)| {
+    let outputs = brief.parts.iter().zip(&gathered).flat_map(|(part, manifest)| {
         manifest.outputs.iter().map(move |(name, artifact)| (format!("{name}/{part}"), *artifact))
     });
     Ok(outputs.collect())

@@ -5,8 +5,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use itertools::Itertools;
 use twinset_common::Failure;
-use twinset_toolkit::{Error, Table, cells, export};
+use twinset_toolkit::{Error, Table, cells};
 
 use super::Listings;
 use crate::group_validity::{
@@ -23,59 +24,66 @@ pub struct GroupFile {
 
 /// The folder's group files, in a fixed order.
 pub fn files(folder: &Path) -> Result<Vec<(GroupSet, PathBuf)>, Failure> {
-    let named = |path: PathBuf| {
-        let name = path.file_name()?.to_str()?.to_lowercase();
-        let name = name.strip_suffix(".csv")?;
-        let size = name.rsplit('_').next()?.parse().ok()?;
-        let mut sets = Part::ALL
-            .into_iter()
-            .flat_map(|part| [Split::Size(size), Split::Hard, Split::Category].map(|split| GroupSet { part, split }));
-        Some((sets.find(|set| set.to_string() == name)?, path))
+    let set = |name: &str| {
+        let splits = [Split::Size(name.rsplit('_').next()?.parse().ok()?), Split::Hard, Split::Category];
+        let mut sets = Part::ALL.into_iter().flat_map(|part| splits.map(|split| GroupSet { part, split }));
+        sets.find(|set| set.to_string() == name)
     };
-    let entries = std::fs::read_dir(folder)
-        .and_then(Iterator::collect::<Result<Vec<_>, _>>)
-        .map_err(|error| Error::file(folder, error))?;
-    let mut files: Vec<_> = entries.into_iter().filter_map(|entry| named(entry.path())).collect();
-    files.sort();
-    Ok(files)
+    let tables = Table::all_in(folder, |name| set(name).is_some())?;
+    Ok(tables.into_iter().filter_map(|(name, path)| Some((set(&name)?, path))).sorted().collect())
 }
 
 pub fn read(path: &Path, listings: &Listings, settings: &Settings) -> Result<GroupFile, Failure> {
     let table = Table::read(path, &settings.encoding, "item1")?;
-    let is_member = |name: &&String| {
-        name.to_lowercase()
-            .strip_prefix("item")
-            .is_some_and(|rest| rest.trim_start_matches([' ', '_']).parse::<u32>().is_ok())
-    };
-    let columns =
-        table.names().iter().filter(is_member).map(|name| table.require(name)).collect::<Result<Vec<_>, _>>()?;
-    let (mut members, mut labels) = (Vec::new(), Vec::new());
-    for (row, label) in table.require("label")?.into_iter().enumerate() {
-        let fault = |cause: String| Failure::permanent(format!("{}: {cause}", table.place(row)));
-        let mut group = Vec::new();
-        for id in columns.iter().map(|column| column[row]).filter(|id| !id.is_empty()) {
-            let spellings = [id, cells::without_zero_fraction(id), export::unguarded(id)];
-            let found = spellings
-                .iter()
-                .find_map(|id| listings.by_id.get(*id))
-                .or_else(|| listings.by_id.get(&format!("{id}.0")));
-            let found = found
-                .ok_or_else(|| fault(format!("the group names the listing `{id}`, which the catalog does not have")))?;
-            if group.contains(found) {
-                return Err(fault(format!("the group names the listing `{id}` twice")));
-            }
-            group.push(*found);
-        }
-        if group.len() < 2 {
-            return Err(fault("a group needs at least two listings".into()));
-        }
-        members.push(group);
-        labels.push(cells::flag(label).ok_or_else(|| fault(format!("the label is `{label}`, and must be 0 or 1")))?);
-    }
+    let (members, labels) = (members(&table, &numbered_columns(&table), |_, id| listings.find(id))?, labels(&table)?);
     if !labels.contains(&true) || !labels.contains(&false) {
         return Err(Error::file(path, "it needs groups of both labels, 0 and 1").into());
     }
     Ok(GroupFile { table, members, labels })
+}
+
+/// `item1`, `item2` and so on.
+pub fn numbered_columns(table: &Table) -> Vec<String> {
+    let number =
+        |name: &String| name.to_lowercase().strip_prefix("item")?.trim_start_matches([' ', '_']).parse::<u32>().ok();
+    table.names().iter().filter(|name| number(name).is_some()).cloned().sorted_by_key(number).collect()
+}
+
+/// Each row's listings. `find` is given a column's position among `columns`, and an id.
+pub fn members(
+    table: &Table,
+    columns: &[String],
+    find: impl Fn(usize, &str) -> Option<usize>,
+) -> Result<Vec<Vec<usize>>, Error> {
+    let cells = columns.iter().map(|name| table.require(name)).collect::<Result<Vec<_>, _>>()?;
+    let group = |row: usize| {
+        let (mut group, mut seen) = (Vec::new(), HashSet::new());
+        for (column, cell) in cells.iter().map(|column| column[row]).enumerate().filter(|(_, cell)| !cell.is_empty()) {
+            let fault =
+                |cause| Error::Row { place: format!("{}, column `{}`", table.place(row), columns[column]), cause };
+            let id = cells::id(cell).map_err(fault)?;
+            let found = match find(column, id) {
+                Some(found) => found,
+                None if cells::is_missing(id) => continue,
+                None => {
+                    return Err(fault(format!("the group names the listing `{id}`, which the catalog does not have")));
+                }
+            };
+            if !seen.insert(found) {
+                return Err(table.fault(row, format!("the group names the listing `{id}` twice")));
+            }
+            group.push(found);
+        }
+        if group.len() < 2 { Err(table.fault(row, "a group needs at least two listings")) } else { Ok(group) }
+    };
+    (0..table.rows()).map(group).collect()
+}
+
+pub fn labels(table: &Table) -> Result<Vec<bool>, Error> {
+    let label = |(row, cell)| {
+        cells::flag(cell).ok_or_else(|| table.fault(row, format!("the label is `{cell}`, and must be 0 or 1")))
+    };
+    table.require("label")?.into_iter().enumerate().map(label).collect()
 }
 
 impl GroupFile {

@@ -1,60 +1,92 @@
 //! Finding each listing's photo.
 
-use std::{collections::HashMap, path::PathBuf};
+use std::{
+    collections::HashMap,
+    path::{Path, PathBuf},
+};
 
-use twinset_common::Failure;
-use twinset_toolkit::Error;
+use itertools::Itertools;
+use rayon::prelude::*;
+use twinset_toolkit::{Error, cells, text};
 
 use super::Listing;
-use crate::group_validity::settings::Settings;
+use crate::{
+    embedding::{images::fault, nearly_all},
+    group_validity::settings::Settings,
+};
 
 /// In order of preference.
-const EXTENSIONS: [&str; 5] = ["jpg", "jpeg", "png", "webp", "gif"];
+const EXTENSIONS: [&str; 6] = ["jpg", "jpeg", "png", "webp", "gif", "jfif"];
 
-/// Keeps the paths from the image column that exist. Without such a column, looks in `images/`.
-pub fn find(listings: &mut [Listing], settings: &Settings, notes: &mut Vec<String>) -> Result<(), Failure> {
-    let named = listings.iter().filter(|listing| listing.image.is_some()).count();
-    let mut lost = None;
-    for listing in listings.iter_mut() {
-        let missing = listing.image.take_if(|path| !path.is_file());
-        lost = lost.or(missing);
+/// Keeps the paths from the image column that exist. Without any, looks in `images/`. Gives each listing whose photo is
+/// missing, and why.
+pub fn find(listings: &mut [Listing], settings: &Settings, notes: &mut Vec<String>) -> Result<Vec<[String; 2]>, Error> {
+    let is_address = |path: &mut PathBuf| {
+        path.components().any(|part| matches!(part.as_os_str().to_str(), Some("http:" | "https:")))
+    };
+    if settings.columns.image.is_none()
+        && listings.iter_mut().filter_map(|listing| listing.image.take_if(is_address)).count() > 0
+    {
+        notes.push("The column `image` holds web addresses, which are not downloaded.".into());
     }
     let count = |listings: &[Listing]| listings.iter().filter(|listing| listing.image.is_some()).count();
-    let (found, folder) = (count(listings), settings.data_dir.join("images"));
-    match (&lost, &settings.columns.image) {
-        (Some(path), Some(column)) if found == 0 => {
-            return Err(Error::file(
-                path,
-                format!("there is no such file, nor any other that the column `{column}` names"),
-            )
-            .into());
+    let (named, mut missing, folder) = (count(listings), drop_faulty(listings), settings.data_dir.join("images"));
+    if missing.len() == named && settings.columns.image.is_none() && folder.is_dir() {
+        let files = files_by_id(&folder)?;
+        for listing in listings.iter_mut() {
+            listing.image = [&*text::composed(&listing.id), cells::without_zero_fraction(&listing.id)]
+                .iter()
+                .find_map(|id| files.get(*id))
+                .cloned();
         }
-        (Some(_), _) if found > 0 || !folder.is_dir() => notes.push(format!(
-            "{} of the {named} image paths lead to no file; those listings have no image.",
-            named - found
-        )),
-        _ => {}
+        if count(listings) == 0 && !files.is_empty() {
+            return Err(Error::file(
+                &folder,
+                "no file in it is named for a listing, as <itemId>.jpg; set `columns.image` to a column of paths, or to \"\" for no images",
+            ));
+        }
+        let lacking = listings.iter().filter(|listing| listing.image.is_none());
+        missing = lacking.map(|listing| [listing.id.clone(), "images/ has no file of this name".into()]).collect();
+        missing.extend(drop_faulty(listings));
+    } else if let Some([_, cause]) = missing
+        .first()
+        .filter(|_| nearly_all(missing.len(), named) || (missing.len() == named && settings.columns.image.is_some()))
+    {
+        let cause = format!(
+            "{} of {named} image paths lead nowhere: {cause}. Mend them, or give --leave-out image",
+            missing.len()
+        );
+        return Err(Error::file(&settings.data_dir, cause));
     }
-    if found > 0 || settings.columns.image.is_some() || !folder.is_dir() {
-        return Ok(());
+    if !missing.is_empty() {
+        notes.push(format!(
+            "Listings without an image: {}, such as {}.",
+            missing.len(),
+            missing.iter().take(5).map(|[id, _]| id).join(", ")
+        ));
     }
-    // Listing the folder, instead of joining ids to it, keeps an id from ever acting as a path.
-    let mut files: Vec<(usize, PathBuf)> = Vec::new();
-    for entry in std::fs::read_dir(&folder).map_err(|error| Error::file(&folder, error))? {
-        let path = entry.map_err(|error| Error::file(&folder, error))?.path();
-        let rank = EXTENSIONS
-            .iter()
-            .position(|known| path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(known)));
-        files.extend(rank.filter(|_| path.is_file()).map(|rank| (rank, path)));
-    }
-    files.sort();
-    let by_id: HashMap<_, _> =
-        files.iter().rev().filter_map(|(_, path)| Some((path.file_stem()?.to_str()?, path))).collect();
-    listings.iter_mut().for_each(|listing| listing.image = by_id.get(listing.id.as_str()).map(PathBuf::from));
-    match count(listings) {
-        0 if !files.is_empty() => return Err(Error::file(&folder, "no file in it is named for a listing, as <itemId>.jpg; set `columns.image` to a column of paths, or to \"\" for no images").into()),
-        found if found < listings.len() => notes.push(format!("Listings without an image: {}.", listings.len() - found)),
-        _ => {}
-    }
-    Ok(())
+    Ok(missing)
+}
+
+fn drop_faulty(listings: &mut [Listing]) -> Vec<[String; 2]> {
+    let faulty = |listing: &mut Listing| {
+        let cause = fault(listing.image.as_ref()?)?;
+        listing.image = None;
+        Some([listing.id.clone(), cause])
+    };
+    listings.par_iter_mut().filter_map(faulty).collect()
+}
+
+/// Listing the folder, instead of joining ids to it, keeps an id from ever acting as a path.
+fn files_by_id(folder: &Path) -> Result<HashMap<String, PathBuf>, Error> {
+    let entries = std::fs::read_dir(folder)
+        .and_then(Iterator::collect::<Result<Vec<_>, _>>)
+        .map_err(|error| Error::file(folder, error))?;
+    let ranked = entries.iter().map(std::fs::DirEntry::path).filter_map(|path| {
+        let extension = path.extension()?;
+        Some((EXTENSIONS.iter().position(|known| extension.eq_ignore_ascii_case(known))?, path))
+    });
+    // macOS may decompose the accents in a file's name.
+    let named = ranked.sorted().rev().filter_map(|(_, path)| Some((text::composed(path.file_stem()?.to_str()?), path)));
+    Ok(named.collect())
 }

@@ -34,7 +34,7 @@ pub fn split_by_product(listings: &mut [Listing], files: &[(GroupSet, GroupFile)
     }
 }
 
-pub fn check(listings: &[Listing], files: &[(GroupSet, GroupFile)]) -> Result<(), Failure> {
+pub(super) fn check(listings: &[Listing], files: &[(GroupSet, GroupFile)]) -> Result<(), Failure> {
     let part = |listing: &Listing| listing.part.unwrap_or(Part::Train);
     let mut first_seen: HashMap<&str, &Listing> = HashMap::new();
     for listing in listings {

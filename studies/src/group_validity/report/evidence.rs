@@ -12,7 +12,8 @@ use crate::{
         data::{self, Group, Products},
         names::{GroupSet, Method, Part},
         saved,
-        scoring::{Scores, pairs_in},
+        scorer::pairs_in,
+        scoring::Scores,
     },
 };
 

@@ -2,19 +2,13 @@
 
 use std::collections::HashSet;
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use maud::{Markup, html};
-use twinset_common::{Digest, Failure, TaskContext};
-use twinset_models::encoders::thumbnail;
+use twinset_common::{Failure, TaskContext};
 
 use super::evidence::Evidence;
-use crate::{
-    embedding::unpack,
-    group_validity::{data, names::Part, scoring::Scores, vectors::Photos},
-};
+use crate::group_validity::{photos::thumbnails, scoring::Scores};
 
 const SHOWN: usize = 6;
-const PHOTO_SIDE: u32 = 176;
 
 struct Mistake {
     split: usize,
@@ -35,34 +29,26 @@ pub fn worst(context: &dyn TaskContext, evidence: &Evidence) -> Result<Option<Ma
         return Ok(None);
     };
     let ((seed, run), titles): (_, Vec<String>) = (&runs[0], context.read_value("titles/test")?);
-    let photos: Photos = data::read_parts(context, "photos")?.swap_remove(Part::Test as usize);
-    let listing = |row: u32| -> Result<Markup, Failure> {
-        let row = row as usize;
-        let mut photo = None;
-        if let Some((digest, pack)) = photos.get(row).copied().flatten() {
-            let pack = context.read(&format!("packs/{}", pack.digest))?;
-            photo = unpack(&pack)?
-                .into_iter()
-                .find(|bytes| Digest::of(bytes) == digest)
-                .and_then(|bytes| thumbnail(bytes, PHOTO_SIDE));
-        }
-        Ok(html! { div {
-            @if let Some(jpeg) = photo { img alt="The listing's photo" src={ "data:image/jpeg;base64," (BASE64_STANDARD.encode(jpeg)) }; }
+    let mistakes = [false, true].map(|label| ranked(evidence, run, label));
+    let photos = thumbnails(context, mistakes.iter().flatten().flat_map(|mistake| mistake.pair))?;
+    let listing = |row: u32| {
+        let (photo, row) = (photos.get(&row), row as usize);
+        html! { div {
+            @if let Some(photo) = photo { (photo) }
             bdi { (titles[row]) } br;
             small { "id " (evidence.test_ids()[row]) @if !evidence.markets[row].is_empty() { " · " (evidence.markets[row]) } }
-        } })
+        } }
     };
     Ok(Some(html! {
         p { "From " code { (method) } ", seed " (seed) ", the method with the best F1 on the groups that set the thresholds." }
-        @for (label, heading) in [(false, "False alarms: different products taken for one"), (true, "Misses: one product, not recognised")] {
+        @for (mistakes, heading) in mistakes.into_iter().zip(["False alarms: different products taken for one", "Misses: one product, not recognised"]) {
             h3 { (heading) }
-            @let mistakes = ranked(evidence, run, label);
             @if mistakes.is_empty() { p { "None." } }
             div.tiles { @for Mistake { split, group, pair, .. } in mistakes {
                 div.card {
                     @let scores = &run.splits[split];
                     small { (format!("split {}, group {group}: score {:.3}, threshold {:.3}", evidence.params.splits[split], scores.scores[group], scores.threshold)) }
-                    div.pair { (listing(pair[0])?) (listing(pair[1])?) }
+                    div.pair { (listing(pair[0])) (listing(pair[1])) }
                 }
             } }
         }

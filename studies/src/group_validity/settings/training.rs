@@ -1,6 +1,8 @@
-//! The settings of the networks that the study trains.
+//! The settings of the models that the study trains.
 
 use serde::{Deserialize, Serialize};
+
+use crate::matching::Ingredient;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -93,4 +95,12 @@ impl Default for CrossEncoderSettings {
             weight_decay: 0.01,
         }
     }
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct MatcherSettings {
+    pub without: Vec<Ingredient>,
+    /// Score each group without reading the rest of its table.
+    pub alone: bool,
 }

@@ -1,8 +1,12 @@
 //! Commands and flags.
 
+mod duplicates;
+
 use std::{net::IpAddr, num::NonZeroUsize, path::PathBuf};
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
+
+pub use duplicates::{CheckArgs, DedupeArgs, SharedArgs, TrainArgs};
 
 /// Runs machine-learning studies on product data, and loses no work when something fails.
 #[derive(Parser)]
@@ -27,6 +31,19 @@ pub enum Command {
     /// Run a study here, print its table and write its result folder
     #[command(after_help = "Example:\n  twinset run data/example --seeds 3")]
     Run(Box<RunArgs>),
+    /// Put every listing of a table in a cluster with its duplicates
+    #[command(after_help = "Example:\n  twinset dedupe items.csv --out clusters.csv --review review.html")]
+    Dedupe(Box<DedupeArgs>),
+    /// Say of each group of listings whether it holds a duplicate, which, and why
+    #[command(
+        after_help = "Example:\n  twinset check items.csv groups.csv --model shop.model --precision 0.95 --out checked.csv"
+    )]
+    Check(Box<CheckArgs>),
+    /// Train a model for `dedupe` and `check`, from products or from labelled pairs
+    #[command(
+        after_help = "Examples:\n  twinset train data/example --out shop.model\n  twinset train items.csv --pairs decisions.csv --out shop.model"
+    )]
+    Train(Box<TrainArgs>),
     /// Embed one column of a table, as a .npy matrix with a row for each row
     #[command(after_help = "Example:\n  twinset embed items.csv --column title --out titles.npy")]
     Embed(EmbedArgs),
@@ -156,7 +173,7 @@ pub struct StudyArgs {
     /// Which study to run
     #[arg(long, default_value = "group-validity", value_name = "NAME")]
     pub study: String,
-    /// Any of random, cosine, projection, attention, cross-encoder, llm-none, llm-low [default: the first four]
+    /// Any of random, cosine, projection, attention, cross-encoder, llm-none, llm-low, matcher [default: the first four]
     #[arg(long, value_delimiter = ',', value_name = "A,B")]
     pub methods: Option<Vec<String>>,
     /// The repeats of every method [default: 10]
@@ -165,15 +182,8 @@ pub struct StudyArgs {
     /// `default`, or `original` for the original study's thresholds and batch
     #[arg(long, value_name = "NAME")]
     pub protocol: Option<String>,
-    /// A sentence-transformers model, by hub name or folder [default: sentence-transformers/LaBSE]
-    #[arg(long, value_name = "MODEL")]
-    pub text_model: Option<String>,
-    /// A CLIP or DINOv2 model, by hub name or folder [default: patrickjohncyh/fashion-clip]
-    #[arg(long, value_name = "MODEL")]
-    pub image_model: Option<String>,
-    /// For an ablation: title, description, image, price, market, colour or department
-    #[arg(long, value_delimiter = ',', value_name = "A,B")]
-    pub leave_out: Option<Vec<String>>,
+    #[command(flatten)]
+    pub models: ModelArgs,
     #[command(flatten)]
     pub groups: GroupArgs,
     /// Try this many even thresholds [default: as the protocol says]
@@ -194,6 +204,22 @@ pub struct StudyArgs {
     /// Where models run [default: cpu; for `slurm`, cuda if the study file asks for GPUs]
     #[arg(long, value_enum)]
     pub device: Option<Device>,
+}
+
+#[derive(Args)]
+pub struct ModelArgs {
+    /// A sentence-transformers model, by hub name or folder [default: sentence-transformers/LaBSE]
+    #[arg(long, value_name = "MODEL")]
+    pub text_model: Option<String>,
+    /// A CLIP or DINOv2 model, by hub name or folder [default: patrickjohncyh/fashion-clip]
+    #[arg(long, value_name = "MODEL")]
+    pub image_model: Option<String>,
+    /// What not to read: title, description, image, price, market, colour or department
+    #[arg(long, value_delimiter = ',', value_name = "A,B")]
+    pub leave_out: Option<Vec<String>>,
+    /// The tables' encoding, such as windows-1252 [default: utf-8]
+    #[arg(long, value_name = "NAME")]
+    pub encoding: Option<String>,
 }
 
 #[derive(Args)]
