@@ -69,7 +69,7 @@ class Bench:
         return max((table for table in self.tables.values() if column in table), key=len)
 
     def texts(self, column: str, rows: int) -> list[str]:
-        """Distinct, since Twinset embeds a repeated text once; and without what it would clean away."""
+        """Distinct, since Twinset embeds a repeated text once; and without HTML, which it would clean away."""
         cells = self.table_with(column)[column].str.strip()
         cells = cells[~cells.str.contains(r"<|&#?\w+;")]
         return list(cells[cells != ""].drop_duplicates().sample(frac=1, random_state=0).head(rows))

@@ -116,15 +116,20 @@ def pairs(bench: Bench) -> None:
 
 def million(bench: Bench) -> None:
     real = pd.concat(table.drop_duplicates("label") for table in bench.tables.values()).title.drop_duplicates()
-    model = bench.args.text_models.split(",")[-1]
-    for rows in (int(100_000 * bench.args.size), int(1_000_000 * bench.args.size)):
-        table, items = synthetic.with_planted_twins(list(real), rows), bench.fresh(".csv")
+    real, encoder = list(real.sample(frac=1, random_state=0)), bench.args.text_models.split(",")[-1]
+    labelled, items = bench.fresh(".csv"), bench.fresh(".csv")
+    # The model learns from other real titles than those that it is tried on.
+    synthetic.with_planted_twins(real[:2000], 40_000).to_csv(labelled, index=False)
+    model = twinset(bench, "million", "train", labelled, "--text-model", encoder).answer
+    trained, untrained = ["--model", model], ["--text-model", encoder]
+    for size, flags in [(100_000, untrained), (100_000, trained), (1_000_000, trained)]:
+        table = synthetic.with_planted_twins(real[2000:], int(size * bench.args.size))
         table.drop(columns="label").to_csv(items, index=False)
-        twinset(bench, "million", "embed", items, "--column", "title", "--model", model).answer.unlink()
-        ran = twinset(bench, "million", "dedupe", items, "--text-model", model)
+        twinset(bench, "million", "embed", items, "--column", "title", "--model", encoder).answer.unlink()
+        ran = twinset(bench, "million", "dedupe", items, *flags)
         _, right, found = pair_figures(table.label, read(ran.answer).cluster)
         figures = f"{ran.seconds:.1f} s, {ran.gigabytes:.2f} GB; pair precision {right:.3f}, recall {found:.3f}"
-        print(f"{rows} synthetic titles: {figures}", flush=True)
+        print(f"{len(table)} synthetic titles, {'with a' if flags is trained else 'no'} model: {figures}", flush=True)
 
 
 PARTS = {"clusters": clusters, "precision": precision, "pairs": pairs, "million": million}

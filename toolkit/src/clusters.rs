@@ -31,6 +31,8 @@ pub struct Clustering<'a> {
     pub rows: usize,
     /// Two clusters merge if their pairs' mean chance is at least this.
     pub threshold: f32,
+    /// The chances must also add up to this, which asks more of a lone pair.
+    pub least_sum: f32,
     /// If the rows from here on are a second table, only pairs across the two count.
     pub second_table: Option<u32>,
     /// Clusters that keep their rows and never merge with one another.
@@ -141,7 +143,7 @@ impl Clustering<'_> {
             Some(_) => count(a.sizes[0], b.sizes[1]) + count(a.sizes[1], b.sizes[0]),
             None => count(a.sizes[0], b.sizes[0]),
         };
-        Some((sum / pairs.max(1) as f64) as f32).filter(|mean| *mean >= self.threshold)
+        Some((sum / pairs.max(1) as f64) as f32).filter(|mean| *mean >= self.threshold && *sum >= self.least_sum.into())
     }
 }
 
@@ -185,6 +187,13 @@ mod tests {
         assert_eq!(plain(7).of(&links), [0, 0, 0, 1, 1, 1, 2]);
         let chain = sure(&Vec::from_iter((0..999).map(|row| [row, row + 1])));
         assert_eq!(plain(1000).of(&chain).into_iter().counts().into_values().max(), Some(2));
+    }
+
+    #[test]
+    fn a_weak_link_counts_only_with_others() {
+        let mut links = sure(&[[0, 1]]);
+        links.extend([[0, 2], [1, 2], [3, 4]].map(|pair| Link { pair, chance: 0.3 }));
+        assert_eq!(Clustering { threshold: 0.2, least_sum: 0.5, ..plain(5) }.of(&links), [0, 0, 0, 1, 2]);
     }
 
     #[test]

@@ -25,10 +25,10 @@ pub fn clean(cell: &str) -> Cow<'_, str> {
     // These folds vectorise, and most cells need nothing more.
     let has_markup = bytes.iter().fold(false, |any, byte| any | (*byte == b'<') | (*byte == b'&'));
     let mut text = if has_markup { without_html(cell) } else { cell.into() };
-    let is_odd = |letter: char| (letter != ' ' && is_gap(letter)) || is_invisible(letter);
+    let is_odd = |letter: char| (letter != ' ' && letter.is_whitespace()) || is_invisible(letter);
     let is_plain = text.bytes().fold(true, |all, byte| all & (b' '..=b'~').contains(&byte));
     if text.contains("  ") || text.starts_with(' ') || text.ends_with(' ') || (!is_plain && text.contains(is_odd)) {
-        text = text.replace(is_invisible, "").split(is_gap).filter(|word| !word.is_empty()).join(" ").into();
+        text = text.replace(is_invisible, "").split_whitespace().join(" ").into();
     }
     if is_plain || is_nfc(&text) { text } else { composed(&text).into() }
 }
@@ -37,13 +37,16 @@ pub fn composed(text: &str) -> String {
     text.nfc().collect()
 }
 
-fn is_gap(letter: char) -> bool {
-    letter.is_whitespace() || letter.is_control()
+/// A name such as a market's, the same in any case or width and with or without a final point.
+pub fn keyword(cell: &str) -> String {
+    let cleaned = clean(cell);
+    let word = cleaned.trim_end_matches('.');
+    if word.is_ascii() { word.to_ascii_lowercase() } else { word.nfkc().collect::<String>().to_lowercase() }
 }
 
-/// A soft hyphen, a space of no width, and a byte-order mark. Joiners stay: emoji and Persian need them.
+/// Control codes, a soft hyphen, a space of no width, and a byte-order mark. Joiners stay: emoji and Persian need them.
 fn is_invisible(letter: char) -> bool {
-    matches!(letter, '\u{ad}' | '\u{200b}' | '\u{feff}')
+    matches!(letter, '\u{ad}' | '\u{200b}' | '\u{feff}') || (letter.is_control() && !letter.is_whitespace())
 }
 
 fn without_html(cell: &str) -> Cow<'_, str> {
@@ -91,11 +94,12 @@ mod tests {
         for cell in [
             "Café & tea 👩‍🍳",
             "Cafe\u{301} &amp; tea 👩‍🍳",
-            " Café\u{a0}&\r\n  t\u{ad}ea 👩‍🍳",
+            " Café\u{a0}&\r\n  t\u{ad}e\u{80}a 👩‍🍳",
             "<P class='x'>Caf&eacute; &#38;<br/><b>t</b>ea</p><style>p > b {}</style><!-- old -->👩‍🍳",
         ] {
             assert_eq!(clean(cell), "Café & tea 👩‍🍳");
         }
+        assert_eq!(["DE", "de.", "ｄｅ"].map(keyword), ["de"; 3]);
         for cell in ["", " \t", "nan", "NULL", "<p>&nbsp;</p>"] {
             assert_eq!(clean(cell), "");
         }

@@ -17,8 +17,8 @@ pub struct Calibration {
     pub kinds: Vec<Kind>,
     /// For a matcher that had no table to read.
     pub kinds_alone: Vec<Kind>,
-    /// The mean chance at which two clusters merge.
-    pub merge_at: f32,
+    /// The mean chance at which two clusters merge, if validation has found one.
+    pub merge_at: Option<f32>,
 }
 
 /// One kind of validation group. Look-alikes need a stricter threshold than listings drawn at random.
@@ -62,7 +62,7 @@ impl Calibration {
                 kind(Split::Size(5), -6.5, [1.45, 4.96], -4.25),
                 kind(Split::Hard, -4.1, [0.48, -0.34], -2.25),
             ],
-            merge_at: 0.2,
+            merge_at: None,
         }
     }
 }

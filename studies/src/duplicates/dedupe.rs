@@ -170,9 +170,12 @@ pub fn cluster(context: &dyn TaskContext) -> Result<Value, Failure> {
     let (ids, texts, sides): (Vec<String>, Vec<Text>, Vec<Side>) =
         (context.read_value("ids/test")?, context.read_value("words/test")?, context.read_value("side/test")?);
     let (links, previous): (Vec<Link>, Previous) = (context.read_value("links")?, context.read_value("previous")?);
-    let threshold = threshold.unwrap_or(context.read_value::<Calibration>("calibration")?.merge_at);
+    let chosen = threshold.or(context.read_value::<Calibration>("calibration")?.merge_at);
+    // Without validation, a lone pair must be likelier than not. Larger clusters lack many of their links, and need less.
+    let (threshold, least_sum) = chosen.map_or((0.2, 0.5), |threshold| (threshold, 0.0));
     let (second_table, copies) = (Text::second_table(&texts), &copies(context, &texts, &sides)?);
-    let clusters = Clustering { rows: ids.len(), threshold, second_table, fixed: &previous.members, copies }.of(&links);
+    let clusters =
+        Clustering { rows: ids.len(), threshold, least_sum, second_table, fixed: &previous.members, copies }.of(&links);
     context.progress(0.5)?;
 
     let old =

@@ -171,7 +171,7 @@ pub fn run(context: &dyn TaskContext) -> Result<Value, Failure> {
         table += "\nThe validation table is small, so its pairs were judged alone. Larger tables get the untrained thresholds.\n";
     } else if !fitted.is_empty() {
         calibration.kinds = fitted;
-        let merge_at = match (part, &sets[..]) {
+        calibration.merge_at = match (part, &sets[..]) {
             (Part::Train, [(pairs, labels)]) => {
                 let logits =
                     in_table.score_pairs(context, &pairs.iter().map(|pair| [pair[0], pair[1]]).collect_vec())?;
@@ -182,7 +182,6 @@ pub fn run(context: &dyn TaskContext) -> Result<Value, Failure> {
                 threshold
             }),
         };
-        calibration.merge_at = merge_at.unwrap_or(calibration.merge_at);
     }
     let is_part = |name: &&String| name.starts_with(ENCODERS) || saved::files(card.method).contains(&name.as_str());
     let parts = context

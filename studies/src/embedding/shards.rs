@@ -18,7 +18,7 @@ use super::{
 use crate::compute;
 
 pub const KIND: &str = "embed-shard";
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 /// The least shard is a few seconds' work on a laptop. A larger one checkpoints after as much.
 const TEXT_BYTES: usize = 96 << 10;
 const IMAGES: usize = 192;

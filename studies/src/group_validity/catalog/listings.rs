@@ -101,8 +101,7 @@ pub fn read(
     if !unused.is_empty() {
         notes.push(format!("Columns that are not used, unless [columns] maps them: {}.", unused.join(", ")));
     }
-    // `eur` and `EUR` are one market. `NA` is Namibia, or North America.
-    let markets: Vec<String> = markets.par_iter().map(|market| text::clean(market).to_lowercase()).collect();
+    let markets: Vec<String> = markets.par_iter().map(|market| text::keyword(market)).collect();
     let mut prices = read_prices(&price_cells, &Vec::from_iter(markets.iter().map(String::as_str)));
     let price_name = names.price.as_deref().unwrap_or("price");
     let are_floats = tables.iter().flat_map(|table| std::iter::repeat_n(table.holds_floats(price_name), table.rows()));

@@ -24,7 +24,7 @@ use summary::Summary;
 use uncertainty::Uncertainty;
 
 pub const KIND: &str = "report-group-validity";
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 
 #[derive(Serialize, Deserialize)]
 pub struct Params {
