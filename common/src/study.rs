@@ -1,6 +1,12 @@
 //! The two traits between the engine and a study.
 
-use std::{any::Any, collections::BTreeMap, fmt, path::PathBuf, sync::Arc};
+use std::{
+    any::Any,
+    collections::BTreeMap,
+    fmt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -63,9 +69,15 @@ impl Request {
         }
     }
 
-    /// `out` with its links resolved, if something is there already.
-    pub fn resolved_out(&self) -> Option<PathBuf> {
-        self.out.as_ref()?.canonicalize().ok()
+    /// Fails if this input lies within `out`.
+    pub fn spare_from_out(&self, input: &Path) -> Result<(), Failure> {
+        match (input.canonicalize(), self.out.as_ref().map(|out| out.canonicalize())) {
+            (Ok(resolved), Some(Ok(out))) if resolved.starts_with(&out) => Err(Failure::permanent(format!(
+                "--out would write over the input {}; choose another folder",
+                input.display()
+            ))),
+            _ => Ok(()),
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use crate::{Error, Result, kernels::Isa};
 pub enum Backend {
     /// Twinset's own CPU kernels.
     Fused,
-    /// Plain Candle: the path for CUDA, and on the CPU the reference for the kernels.
+    /// Plain Candle: on the CPU the reference for all kernels, and on a GPU what surrounds its kernels.
     Plain(Device),
 }
 
@@ -43,6 +43,8 @@ impl Backend {
 #[cfg(feature = "cuda")]
 fn tune(gpu: &candle_core::CudaDevice) -> Result<(), candle_core::cuda::cudarc::driver::DriverError> {
     use candle_core::cuda::cudarc::driver::sys;
+    // TF32, which rounds about as much as the CPU's kernels do.
+    candle_core::cuda::set_gemm_reduced_precision_f32(true);
     let (mut pool, mut keep) = (std::ptr::null_mut(), u64::MAX);
     // SAFETY: events order work between streams, and a device's tensors only ever use its one stream.
     // The two calls get pointers to live values of the types that the driver documents.

@@ -3,6 +3,9 @@
 
 mod backend;
 pub mod encoders;
+#[cfg(feature = "cuda")]
+mod gpu;
+pub mod graphs;
 pub mod heads;
 pub mod kernels;
 mod memory;
@@ -10,6 +13,17 @@ mod ops;
 pub mod training;
 
 pub use backend::{Backend, cpu_name, gpu_name, release_gpu};
+
+/// Returns what a function of `gpu` gives, if the tensor is there and the condition holds.
+macro_rules! on_a_gpu {
+    ($tensor:expr, $function:ident($($argument:expr),*) $(if $condition:expr)?) => {
+        #[cfg(feature = "cuda")]
+        if $tensor.device().is_cuda() $(&& $condition)? {
+            return $crate::gpu::$function($($argument),*);
+        }
+    };
+}
+use on_a_gpu;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -46,6 +60,11 @@ impl Error {
 }
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// The place of the highest value; the first of equals.
+pub fn likeliest(chances: &[f32]) -> u32 {
+    (0..chances.len()).rev().max_by(|a, b| chances[*a].total_cmp(&chances[*b])).unwrap_or_default() as u32
+}
 
 /// A borrowed matrix, row after row.
 #[derive(Clone, Copy)]

@@ -55,10 +55,10 @@ fn check(backend: &Backend, tolerance: f32) {
     for model in TINY {
         assert_close(model, &logits(&open(model), backend), &expected[&format!("{model}/logits")], tolerance);
         let tuned = TUNING.prepare(&open(model), backend, [&pairs(), &Vec::new()]).unwrap();
-        let found = tuned.gradients(&tuned.parameters, &Vec::from_iter((0..18).step_by(2)), 0).unwrap();
+        let found = tuned.gradients(tuned.parameters(), &Vec::from_iter((0..18).step_by(2)), 0).unwrap();
         assert_close("the loss", &[found.loss], &expected[&format!("{model}/loss")], tolerance);
         assert_eq!(found.of_weights.len() + 2, expected.keys().filter(|name| name.starts_with(model)).count());
-        for ((name, _), gradient) in tuned.parameters.variables().zip(&found.of_weights) {
+        for ((name, _), gradient) in tuned.parameters().variables().zip(&found.of_weights) {
             assert_close(name, &values(gradient), &expected[&format!("{model}/{name}")], tolerance);
         }
     }

@@ -1,15 +1,19 @@
 //! What studies share: reading users' files, metrics, neighbours, and the makings of a report.
 
 pub mod bootstrap;
+pub mod bounded;
 pub mod cells;
 pub mod chart;
+pub mod classes;
 pub mod clusters;
+pub mod dbscan;
 pub mod export;
 pub mod linear;
 pub mod metrics;
 pub mod neighbours;
 pub mod npy;
 pub mod page;
+pub mod partitions;
 pub mod price;
 pub mod settings;
 pub mod sparse;
@@ -19,8 +23,9 @@ pub mod trees;
 pub mod words;
 
 use std::{
+    collections::BTreeMap,
     fs::File,
-    io::Read,
+    io::{BufRead, BufReader, Read},
     path::{Path, PathBuf},
 };
 
@@ -67,6 +72,29 @@ pub fn read_text(path: &Path) -> Result<String> {
             Err(Error::file(path, format!("line {line} is not UTF-8; save the file as UTF-8")))
         }
     }
+}
+
+/// Streams a text file, gzipped or not, as UTF-8.
+pub fn open_text(path: &Path) -> Result<impl Read + use<>> {
+    let fault = |error| Error::file(path, error);
+    let mut file = BufReader::new(File::open(path).map_err(fault)?);
+    let is_gzipped = file.fill_buf().map_err(fault)?.starts_with(&[0x1f, 0x8b]);
+    let bytes: Box<dyn Read> =
+        if is_gzipped { Box::new(flate2::bufread::MultiGzDecoder::new(file)) } else { Box::new(file) };
+    Ok(BufReader::with_capacity(
+        1 << 16,
+        encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes),
+    ))
+}
+
+/// The entries of a folder by name, less the hidden ones.
+pub fn entries(folder: &Path) -> Result<BTreeMap<String, PathBuf>> {
+    let entries = std::fs::read_dir(folder).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+    let named = entries
+        .map_err(|error| Error::file(folder, error))?
+        .into_iter()
+        .map(|entry| (entry.file_name().to_string_lossy().into_owned(), entry.path()));
+    Ok(named.filter(|(name, _)| !name.starts_with('.')).collect())
 }
 
 /// "; did you mean …?" if one of the names is close to `wrong`, else nothing.

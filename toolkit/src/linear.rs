@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::npy::Matrix;
+use crate::{metrics::mean_and_deviation, npy::Matrix};
 
 pub fn sigmoid(logit: f32) -> f32 {
     1.0 / (1.0 + (-logit).exp())
@@ -30,6 +30,49 @@ pub fn whitening(covariance: &Matrix, shrinkage: f32) -> Matrix {
         pivot.iter_mut().for_each(|value| *value /= diagonal.sqrt());
     }
     Matrix { values: rows.concat(), width }
+}
+
+/// Logistic regression on standardised features.
+pub struct Logistic {
+    /// Each feature's mean and standard deviation.
+    scales: Vec<(f64, f64)>,
+    /// The last is the bias.
+    weights: Vec<f32>,
+}
+
+impl Logistic {
+    /// By Newton's method, with `penalty` times half the weights' squares added to the summed loss.
+    pub fn fit(features: &Matrix, labels: &[bool], penalty: f32) -> Self {
+        let scale = |at: usize| mean_and_deviation(&Vec::from_iter(features.iter().map(|row| f64::from(row[at]))));
+        let width = features.width + 1;
+        let mut model = Self { scales: (0..features.width).map(scale).collect(), weights: vec![0.0; width] };
+        for _ in 0..20 {
+            let mut pull = Vec::from_iter(model.weights.iter().map(|weight| -penalty * weight));
+            let mut curvature = Vec::from_iter((0..width * width).map(|at| penalty * f32::from(at % (width + 1) == 0)));
+            for (row, label) in features.iter().zip(labels) {
+                let (x, chance) = (Vec::from_iter(model.standard(row)), sigmoid(model.logit(row)));
+                pull.iter_mut().zip(&x).for_each(|(pull, x)| *pull += (f32::from(*label) - chance) * x);
+                let products = itertools::iproduct!(&x, &x).map(|(a, b)| chance * (1.0 - chance) * a * b);
+                curvature.iter_mut().zip(products).for_each(|(sum, product)| *sum += product);
+            }
+            // The curvature's inverse is WᵀW.
+            for row in whitening(&Matrix { values: curvature, width }, 0.0).iter() {
+                let along: f32 = row.iter().zip(&pull).map(|(a, b)| a * b).sum();
+                model.weights.iter_mut().zip(row).for_each(|(weight, value)| *weight += along * value);
+            }
+        }
+        model
+    }
+
+    fn standard(&self, row: &[f32]) -> impl Iterator<Item = f32> {
+        let scaled =
+            |(value, (mean, deviation)): (&f32, &(f64, f64))| ((f64::from(*value) - mean) / deviation.max(1e-3)) as f32;
+        row.iter().zip(&self.scales).map(scaled).chain([1.0])
+    }
+
+    pub fn logit(&self, row: &[f32]) -> f32 {
+        self.standard(row).zip(&self.weights).map(|(x, weight)| x * weight).sum()
+    }
 }
 
 /// Platt's scaling of a logit.

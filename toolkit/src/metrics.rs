@@ -110,6 +110,20 @@ pub fn mean_and_deviation(values: &[f64]) -> (f64, f64) {
     (mean, (values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / count).sqrt())
 }
 
+/// 0 of none.
+pub fn mean(values: impl IntoIterator<Item = f64>) -> f64 {
+    mean_and_deviation(&Vec::from_iter(values)).0
+}
+
+/// The mean, and half the width of its 95% interval by Student's t. One value has no interval.
+pub fn mean_and_margin(values: &[f64]) -> (f64, Option<f64>) {
+    const T: [f64; 5] = [12.706, 4.303, 3.182, 2.776, 2.571];
+    let ((mean, deviation), freedom) = (mean_and_deviation(values), values.len().saturating_sub(1));
+    // Past the table, the series in 1/freedom is within 0.003.
+    let series = [2.555, 2.823, 2.372, 1.96].into_iter().fold(0.0, |sum, term| sum / freedom as f64 + term);
+    (mean, (freedom > 0).then(|| T.get(freedom - 1).unwrap_or(&series) * deviation / (freedom as f64).sqrt()))
+}
+
 /// The lower of two middle values, and 0 of none.
 pub fn median(values: impl IntoIterator<Item = f32>) -> f32 {
     let mut values = Vec::from_iter(values);

@@ -28,3 +28,14 @@ pub fn page_with_script(title: &str, body: Markup, script: Option<(&'static str,
     };
     page.into_string()
 }
+
+/// Charts side by side.
+pub fn figures(charts: &[String]) -> Markup {
+    html! { div.tiles { @for svg in charts { figure { (PreEscaped(svg)) } } } }
+}
+
+pub fn failed_runs(runs: &[String]) -> Markup {
+    html! { @if !runs.is_empty() {
+        div.warning { strong { "These runs failed, and are missing from every figure:" } ul { @for run in runs { li { (run) } } } }
+    } }
+}

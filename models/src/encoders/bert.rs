@@ -1,8 +1,8 @@
 //! What text encoders and cross-encoders share: tokens, their embeddings, and the layers above them.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
-use candle_core::Tensor;
+use candle_core::{DType, Tensor};
 use tokenizers::{
     DecoderWrapper, EncodeInput, Encoding, NormalizerWrapper, PostProcessorWrapper, PreTokenizerWrapper, Tokenizer,
     TokenizerImpl, TruncationParams, models::wordpiece::WordPiece,
@@ -14,7 +14,12 @@ use super::{
     sentence_config::SentenceConfig,
     transformer::{Family, Norm, Transformer},
 };
-use crate::{Error, Result, memory::in_halves, ops::Ops, training::layers::Dropout};
+use crate::{
+    Backend, Error, Result,
+    memory::in_halves,
+    ops::{Ops, pick, starts},
+    training::{SparseRows, layers::Dropout},
+};
 
 const BERT: Family = Family {
     layers: "encoder.layer",
@@ -34,6 +39,18 @@ pub struct Tokens {
     pub ids: Vec<u32>,
     /// Where the second text begins, for a model that tells the two apart.
     second: usize,
+    /// The runs of tokens that get a vector each: the whole text, or its pieces.
+    pub spans: Vec<Range<u32>>,
+}
+
+impl Tokens {
+    fn of(encoding: &Encoding) -> Self {
+        Self {
+            ids: encoding.get_ids().into(),
+            second: encoding.get_type_ids().iter().take_while(|segment| **segment == 0).count(),
+            spans: std::iter::once(0..encoding.len() as u32).collect(),
+        }
+    }
 }
 
 type OfWordPieces =
@@ -58,11 +75,23 @@ impl Words {
     }
 
     pub fn tokenize<'a>(&self, inputs: Vec<impl Into<EncodeInput<'a>> + Send>) -> Result<Vec<Tokens>> {
-        let tokens = |encoding: Encoding| Tokens {
-            ids: encoding.get_ids().into(),
-            second: encoding.get_type_ids().iter().take_while(|segment| **segment == 0).count(),
+        Ok(self.0.encode_batch_fast(inputs, true).map_err(unusable)?.iter().map(Tokens::of).collect())
+    }
+
+    /// Texts that are cut into pieces, each with its pieces' tokens. A piece past the limit has none.
+    pub fn tokenize_pieces(&self, texts: &[Vec<&str>]) -> Result<Vec<Tokens>> {
+        let encodings = self.0.encode_batch(texts.to_vec(), true).map_err(unusable)?;
+        let tokens = |(encoding, pieces): (&Encoding, &Vec<&str>)| {
+            let span = |piece| encoding.word_to_tokens(piece, 0).map_or(0..0, |(start, end)| start as u32..end as u32);
+            Tokens { spans: (0..pieces.len() as u32).map(span).collect(), ..Tokens::of(encoding) }
         };
-        Ok(self.0.encode_batch_fast(inputs, true).map_err(unusable)?.into_iter().map(tokens).collect())
+        Ok(encodings.iter().zip(texts).map(tokens).collect())
+    }
+
+    /// A model that has no mask token hides a word as an unknown one.
+    pub fn mask(&self) -> Result<u32> {
+        let mask = ["[MASK]", "<mask>", "[UNK]", "<unk>"].into_iter().find_map(|name| self.0.token_to_id(name));
+        mask.ok_or_else(|| Error::unusable("tokenizer.json", "it has no mask token"))
     }
 }
 
@@ -102,18 +131,29 @@ impl Bert {
         distinct.dedup();
         let words = self.ops.place(&self.weights.rows(WORDS, distinct.iter().copied())?)?;
         let at = ids().map(|id| distinct.partition_point(|other| *other < id) as u32);
-        let words = words.index_select(&Tensor::from_iter(at, words.device())?, 0)?;
+        let words = pick(&words, at)?;
         // RoBERTa has only one segment.
         let offset = if self.places.dim(0)? > self.max_tokens { self.max_tokens } else { 0 };
         let places = sequences.iter().flat_map(|tokens| {
             (0..tokens.ids.len()).map(|at| (at + if at < tokens.second { 0 } else { offset }) as u32)
         });
-        let places = self.places.index_select(&Tensor::from_iter(places, self.places.device())?, 0)?;
+        let places = pick(&self.places, places)?;
         let x = self.norm.apply(&(words + places)?)?;
         self.transformer.forward(self.ops.dropout(&x, dropout)?, &lengths, first_only, dropout)
     }
 
-    /// Maps all sequences, a chunk at a time on all cores, to `width` values each.
+    /// `[spans, width]` in f32: the mean of each span's tokens.
+    pub fn span_means(&self, backend: &Backend, sequences: &[&Tokens], dropout: Dropout) -> Result<Tensor> {
+        let lengths = Vec::from_iter(sequences.iter().map(|tokens| tokens.ids.len()));
+        let spans = sequences
+            .iter()
+            .zip(starts(&lengths))
+            .flat_map(|(tokens, first)| tokens.spans.iter().map(move |span| first + span.start..first + span.end));
+        Ok(SparseRows::averaging(spans)
+            .times(backend, &self.forward(sequences, false, dropout)?.to_dtype(DType::F32)?)?)
+    }
+
+    /// Maps all sequences, a chunk at a time on all cores, to `width` values for each of their spans.
     pub fn map<E: From<Error> + Send>(
         &self,
         sequences: &[Tokens],
@@ -125,11 +165,13 @@ impl Bert {
         let results = map_chunks(&chunks, &progress, |rows| {
             in_halves(&Vec::from_iter(rows.iter().map(|row| &sequences[*row])), &work)
         })?;
-        let mut values = vec![0.0; sequences.len() * width];
-        for (row, result) in chunks.iter().flatten().zip(results.iter().flat_map(|result| result.chunks_exact(width))) {
-            values[row * width..][..width].copy_from_slice(result);
+        let mut values = vec![&[][..]; sequences.len()];
+        for (rows, mut rest) in chunks.iter().zip(results.iter().map(Vec::as_slice)) {
+            for row in rows {
+                (values[*row], rest) = rest.split_at(sequences[*row].spans.len() * width);
+            }
         }
-        Ok(values)
+        Ok(values.concat())
     }
 }
 

@@ -1,14 +1,18 @@
 //! Pretrained encoders of texts and images.
 
+mod attribute_tuning;
 mod bert;
 mod cross;
 mod files;
 mod fine_tune;
 mod locate;
+mod pair_tuning;
 mod photo;
 mod pretrained;
 mod sentence_config;
+mod spans;
 mod text;
+mod trainable;
 mod transformer;
 mod vision;
 
@@ -17,12 +21,16 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
+pub use attribute_tuning::{AttributeTuning, Attributes, Objectives, Title, attribute_losses};
 pub use cross::CrossEncoder;
 pub use files::ModelFiles;
-pub use fine_tune::{FineTuning, LabelledPairs, Tuned};
+pub use fine_tune::{LabelledPairs, Tuned};
 pub use locate::{Located, Origin, cached_snapshot, locate, open_from_hub};
+pub use pair_tuning::{CosineTargets, PairTuning};
 pub use photo::thumbnail;
+pub use spans::SpanEncoder;
 pub use text::TextEncoder;
+pub use trainable::FineTuning;
 pub use vision::ImageEncoder;
 
 use crate::Result;

@@ -10,7 +10,7 @@ use candle_core::{DType, Device, Tensor};
 use safetensors::{SafeTensors, tensor::Metadata};
 
 use super::ModelFiles;
-use crate::{Error, Result, training::Parameters};
+use crate::{Error, Result, ops::pick, training::Parameters};
 
 #[derive(Clone)]
 pub struct Pretrained {
@@ -151,7 +151,7 @@ impl Pretrained {
         if let Some(trained) = self.trained.weights.get(name) {
             let (table, rows) = &self.trained.table;
             let places = ids.map(|id| if table == name { rows.partition_point(|row| *row < id) as u32 } else { id });
-            return Ok(trained.index_select(&Tensor::from_iter(places, trained.device())?, 0)?);
+            return Ok(pick(trained, places)?);
         }
         let (bytes, dtype, shape) = self.raw(name)?;
         let &[_, width @ (1..)] = shape else {

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     Backend, Error, Result,
-    kernels::{Activation, dot},
+    kernels::{Activation, make_unit},
     ops::{Fold, Linear, first_tokens},
     training::layers::Dropout,
 };
@@ -71,10 +71,7 @@ impl TextEncoder {
                     let y = layer.apply(&x, Activation::None, None)?;
                     vectors = to_host(&if *tanh { y.tanh()? } else { y })?;
                 }
-                Finish::Normalize => vectors.chunks_exact_mut(width).for_each(|vector| {
-                    let length = dot(vector, vector).sqrt().max(1e-12);
-                    vector.iter_mut().for_each(|value| *value /= length);
-                }),
+                Finish::Normalize => vectors.chunks_exact_mut(width).for_each(make_unit),
             }
         }
         Ok(vectors)

@@ -156,6 +156,12 @@ pub fn dot(a: &[f32], b: &[f32]) -> f32 {
     reduce(a, b, 0.0, |total, a, b| total + a * b, |a, b| a + b)
 }
 
+/// Scales a vector to length 1. Zeros stay zeros.
+pub fn make_unit(vector: &mut [f32]) {
+    let length = dot(vector, vector).sqrt().max(1e-12);
+    vector.iter_mut().for_each(|value| *value /= length);
+}
+
 /// Replaces `values` by `softmax(scale · values)` and returns the log of the sum of exponentials.
 #[inline(always)]
 pub fn softmax(values: &mut [f32], scale: f32) -> f32 {

@@ -10,9 +10,9 @@ use std::sync::Arc;
 use candle_core::{DType, Result, Tensor};
 
 pub(crate) use plain::layer_norm;
-pub(crate) use view::View;
+pub(crate) use view::{View, edit};
 
-use crate::{Backend, kernels::Activation, training::layers::Dropout};
+use crate::{Backend, kernels::Activation, on_a_gpu, training::layers::Dropout};
 
 /// Activations are `[tokens, width]`, with the sequences end to end.
 pub trait Ops: Send + Sync {
@@ -34,6 +34,7 @@ pub trait Ops: Send + Sync {
 
     /// One row for each sequence, in f32.
     fn fold(&self, x: &Tensor, lengths: &[usize], fold: Fold) -> Result<Tensor> {
+        on_a_gpu!(x, fold(x, lengths, fold) if x.dtype() == DType::BF16);
         let (x, mut folded, mut start) = (x.to_dtype(DType::F32)?, Vec::new(), 0);
         for run in lengths.chunk_by(|a, b| a == b) {
             let batch = x.narrow(0, start, run.len() * run[0])?.reshape((run.len(), run[0], ()))?;
@@ -55,9 +56,20 @@ pub enum Fold {
     Max,
 }
 
+/// Where each sequence starts, and then where the last one ends.
+pub fn starts(lengths: &[usize]) -> impl Iterator<Item = u32> {
+    lengths.iter().chain(&[0]).scan(0, |next, length| Some(std::mem::replace(next, *next + *length as u32)))
+}
+
 pub fn first_tokens(x: &Tensor, lengths: &[usize]) -> Result<Tensor> {
-    let starts = lengths.iter().scan(0, |next, length| Some(std::mem::replace(next, *next + *length as u32)));
-    x.index_select(&Tensor::from_iter(starts, x.device())?, 0)
+    pick(x, starts(lengths).take(lengths.len()))
+}
+
+/// Some of a matrix's rows.
+pub fn pick(x: &Tensor, rows: impl Iterator<Item = u32>) -> Result<Tensor> {
+    // Candle works out this gradient on a GPU with one thread for each column.
+    on_a_gpu!(x, sparse_product(&crate::training::SparseRows::picking(rows), x) if x.track_op());
+    x.index_select(&Tensor::from_iter(rows, x.device())?, 0)
 }
 
 pub trait Linear: Send + Sync {
@@ -67,13 +79,18 @@ pub trait Linear: Send + Sync {
 
 impl Backend {
     pub(crate) fn training_ops(&self) -> Arc<dyn Ops> {
-        if let Self::Fused = self { Arc::new(learning::Learning) } else { self.ops() }
+        match self {
+            Self::Fused => Arc::new(learning::Learning),
+            Self::Plain(device) => Arc::new(plain::Plain(device.clone(), DType::F32)),
+        }
     }
 
     pub(crate) fn ops(&self) -> Arc<dyn Ops> {
         match self {
             Self::Fused => Arc::new(fused::Fused),
-            Self::Plain(device) => Arc::new(plain::Plain(device.clone())),
+            Self::Plain(device) => {
+                Arc::new(plain::Plain(device.clone(), if device.is_cuda() { DType::BF16 } else { DType::F32 }))
+            }
         }
     }
 }

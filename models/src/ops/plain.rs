@@ -1,4 +1,4 @@
-//! The operations in plain, differentiable Candle.
+//! The operations in plain, differentiable Candle, which on a GPU give way to its kernels.
 //!
 //! Candle's one-kernel layer norm and softmax silently pass no gradient, so they serve only where
 //! no gradient is being tracked.
@@ -10,12 +10,14 @@ use super::{Linear, Ops};
 use crate::{
     Backend,
     kernels::Activation,
+    on_a_gpu,
     training::layers::{self, Dropout},
 };
 
-pub struct Plain(pub Device);
+pub struct Plain(pub Device, pub DType);
 
 pub fn layer_norm(x: &Tensor, gain: &Tensor, bias: &Tensor, epsilon: f32) -> Result<Tensor> {
+    on_a_gpu!(x, norm(x, gain, bias, epsilon));
     let tracked = x.track_op() || gain.track_op();
     if tracked { ops::layer_norm_slow(x, gain, bias, epsilon) } else { ops::layer_norm(x, gain, bias, epsilon) }
 }
@@ -54,7 +56,7 @@ fn attend(qkv: &Tensor, lengths: &[usize], heads: usize) -> Result<Tensor> {
 
 impl Ops for Plain {
     fn place(&self, tensor: &Tensor) -> Result<Tensor> {
-        tensor.contiguous()?.to_device(&self.0)?.to_dtype(if self.0.is_cuda() { DType::BF16 } else { DType::F32 })
+        tensor.contiguous()?.to_device(&self.0)?.to_dtype(self.1)
     }
 
     fn linear(&self, weight: &Tensor, bias: Option<&Tensor>) -> Result<Box<dyn Linear>> {
@@ -67,6 +69,7 @@ impl Ops for Plain {
 
     /// Neighbouring sequences of like length form a batch, since a GPU pays for each kernel that it starts.
     fn attention(&self, qkv: &Tensor, lengths: &[usize], heads: usize) -> Result<Tensor> {
+        on_a_gpu!(qkv, attention(qkv, lengths, heads) if crate::gpu::serves_heads(qkv.dim(1)? / 3 / heads));
         let (mut mixed, mut start, mut rest) = (Vec::new(), 0, lengths);
         while let Some(longest) = rest.first() {
             let alike = rest.iter().take_while(|length| (longest / 2..=*longest).contains(length)).count();
@@ -88,6 +91,7 @@ impl Ops for Plain {
 
 impl Linear for candle_nn::Linear {
     fn apply(&self, x: &Tensor, activation: Activation, residual: Option<&Tensor>) -> Result<Tensor> {
+        on_a_gpu!(x, linear(x, self.weight(), self.bias(), activation, residual));
         let y = self.forward(x)?;
         let y = match activation {
             Activation::None => y,

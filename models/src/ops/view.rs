@@ -1,8 +1,11 @@
 //! Lending a CPU tensor's values to a kernel without copying them.
 
-use std::ops::{Deref, Range};
+use std::{
+    cell::Cell,
+    ops::{Deref, Range},
+};
 
-use candle_core::{CpuStorage, Result, Storage, Tensor, bail};
+use candle_core::{CpuStorage, InplaceOp1, Layout, Result, Storage, Tensor, bail};
 
 use crate::Rows;
 
@@ -33,6 +36,26 @@ impl Deref for View<'_> {
         match &**self.storage {
             Storage::Cpu(CpuStorage::F32(values)) => &values[self.span.clone()],
             _ => unreachable!("`of` checked the storage"),
+        }
+    }
+}
+
+/// Lends a tensor's values for changing. No [`View`] of it may be alive.
+pub fn edit(tensor: &Tensor, change: impl FnOnce(&mut [f32]) -> Result<()>) -> Result<()> {
+    tensor.inplace_op1(&Edit(Cell::new(Some(change))))
+}
+
+struct Edit<F>(Cell<Option<F>>);
+
+impl<F: FnOnce(&mut [f32]) -> Result<()>> InplaceOp1 for Edit<F> {
+    fn name(&self) -> &'static str {
+        "edit"
+    }
+
+    fn cpu_fwd(&self, storage: &mut CpuStorage, layout: &Layout) -> Result<()> {
+        match (storage, layout.contiguous_offsets(), self.0.take()) {
+            (CpuStorage::F32(values), Some((start, end)), Some(change)) => change(&mut values[start..end]),
+            _ => bail!("only a contiguous f32 tensor can be changed in place"),
         }
     }
 }

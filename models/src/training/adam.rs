@@ -1,8 +1,12 @@
 //! AdamW with PyTorch's defaults. Candle's hides its moments, which a checkpoint needs.
 
-use candle_core::{Device, Result, Tensor, Var};
+use candle_core::{Result, Tensor};
 
-use crate::{Backend, kernels::Isa, ops::View};
+use crate::{
+    kernels::Isa,
+    on_a_gpu,
+    ops::{View, edit},
+};
 
 const BETAS: [f64; 2] = [0.9, 0.999];
 const EPSILON: f64 = 1e-8;
@@ -17,41 +21,41 @@ pub struct Step {
 }
 
 impl Step {
-    /// Moves one weight, and its running means of the gradient and of its square.
-    pub fn apply(&self, backend: &Backend, weight: &Var, gradient: &Tensor, moments: &mut [Tensor; 2]) -> Result<()> {
+    /// Moves one weight, and its running means of the gradient and of its square, in place.
+    pub fn apply(&self, weight: &Tensor, gradient: &Tensor, moments: &[Tensor; 2]) -> Result<()> {
         let [first_bias, second_bias] = BETAS.map(|beta| 1.0 - beta.powf(self.number as f64));
         let (keep, stride, unbias) =
             (1.0 - self.rate * self.weight_decay, self.rate / first_bias, 1.0 / second_bias.sqrt());
-        if let Backend::Plain(_) = backend {
-            let gradient = &if self.factor == 1.0 { gradient.clone() } else { (gradient * f64::from(self.factor))? };
-            let blend = |old: &Tensor, new: Tensor, beta: f64| (old * beta)? + (new * (1.0 - beta))?;
-            *moments = [
-                blend(&moments[0], gradient.detach(), BETAS[0])?,
-                blend(&moments[1], gradient.detach().sqr()?, BETAS[1])?,
-            ];
-            let change = ((&moments[0] * stride)? / moments[1].sqrt()?.affine(unbias, EPSILON)?)?;
-            return weight.set(&((weight.detach() * keep)? - change)?);
-        }
-        let copy = |tensor: &Tensor| View::of(tensor).map(|values| values.to_vec());
-        let (mut values, mut first, mut second, gradient) =
-            (copy(weight)?, copy(&moments[0])?, copy(&moments[1])?, View::of(gradient)?);
-        let [keep, stride, unbias, first_share, second_share] =
-            [keep, stride, unbias, 1.0 - BETAS[0], 1.0 - BETAS[1]].map(|value| value as f32);
-        Isa::current().run(
-            #[inline(always)]
-            || {
-                for (((value, first), second), gradient) in
-                    values.iter_mut().zip(&mut first).zip(&mut second).zip(&*gradient)
-                {
-                    let gradient = gradient * self.factor;
-                    *first += (gradient - *first) * first_share;
-                    *second += (gradient * gradient - *second) * second_share;
-                    *value = *value * keep - stride * *first / (second.sqrt() * unbias + EPSILON as f32);
-                }
-            },
-        );
-        let tensor = |values| Tensor::from_vec(values, weight.shape(), &Device::Cpu);
-        *moments = [tensor(first)?, tensor(second)?];
-        weight.set(&tensor(values)?)
+        let numbers = [self.factor.into(), 1.0 - BETAS[0], 1.0 - BETAS[1], keep, stride, unbias, EPSILON];
+        on_a_gpu!(weight, adam(weight, moments, gradient, numbers));
+        let (gradient, numbers) = (View::of(gradient)?, numbers.map(|number| number as f32));
+        edit(weight, |values| {
+            edit(&moments[0], |first| {
+                edit(&moments[1], |second| {
+                    update([values, first, second], &gradient, numbers);
+                    Ok(())
+                })
+            })
+        })
     }
+}
+
+fn update([values, first, second]: [&mut [f32]; 3], gradient: &[f32], numbers: [f32; 7]) {
+    // What has had no gradient for long would fade into the subnormal numbers, which are slow.
+    const NEGLIGIBLE: f32 = 1e-30;
+    let [factor, first_share, second_share, keep, stride, unbias, epsilon] = numbers;
+    Isa::current().run(
+        #[inline(always)]
+        || {
+            for (((value, first), second), gradient) in values.iter_mut().zip(first).zip(second).zip(gradient) {
+                let gradient = gradient * factor;
+                *first += (gradient - *first) * first_share;
+                *second += (gradient * gradient - *second) * second_share;
+                *value = *value * keep - stride * *first / (second.sqrt() * unbias + epsilon);
+                for number in [value, first, second] {
+                    *number = if number.abs() < NEGLIGIBLE { 0.0 } else { *number };
+                }
+            }
+        },
+    );
 }

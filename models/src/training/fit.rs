@@ -1,10 +1,10 @@
 //! The training loop: epochs, early stopping, and checkpoints that resume to the bit.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
 use bytes::Bytes;
 use candle_core::{Tensor, Var};
-use rand::{Rng, SeedableRng};
+use rand::{Rng, SeedableRng, seq::SliceRandom};
 use rand_chacha::ChaCha8Rng;
 use rayon::prelude::*;
 use safetensors::SafeTensors;
@@ -14,12 +14,17 @@ use super::{Gradients, Parameters, adam};
 use crate::{Backend, Error, Result};
 
 /// With more weights than this, updating them is worth all cores.
-const LARGE: usize = 4 << 20;
+const LARGE: usize = 1 << 19;
 
 /// What to minimise.
 pub trait Objective {
     /// One epoch's batches, each a list of examples. Every epoch has the same number.
     fn batches(&self, rng: &mut ChaCha8Rng) -> Vec<Vec<u32>>;
+
+    /// Called before each epoch's first step. What it works out must go into buffers, or a checkpoint would lose it.
+    fn begin_epoch(&self) -> Result<()> {
+        Ok(())
+    }
 
     /// `noise` seeds this step's dropout.
     fn loss(&self, batch: &[u32], noise: u32) -> Result<Tensor>;
@@ -35,6 +40,20 @@ pub trait Objective {
 
     /// `None` if there is nothing to validate on.
     fn validation_loss(&self) -> Result<Option<f32>>;
+}
+
+/// A [`Objective::rate_share`] that rises over the first tenth of the steps, and then falls to zero.
+pub fn rise_and_fall(step: u64, steps: u64) -> f64 {
+    let rising = (steps as f64 * 0.1).ceil();
+    (step as f64 / rising).min((steps + 1 - step) as f64 / (steps as f64 + 1.0 - rising))
+}
+
+/// The examples in random order, in batches of equal size and at most `size`.
+pub fn shuffled_batches(examples: impl IntoIterator<Item = u32>, size: usize, rng: &mut ChaCha8Rng) -> Vec<Vec<u32>> {
+    let mut examples = Vec::from_iter(examples);
+    examples.shuffle(rng);
+    let (count, batches) = (examples.len(), examples.len().div_ceil(size));
+    (0..batches).map(|at| examples[at * count / batches..(at + 1) * count / batches].into()).collect()
 }
 
 /// Whoever keeps a run's checkpoints and may stop it.
@@ -98,15 +117,13 @@ struct Position {
     best: Option<(usize, f32)>,
 }
 
-struct Slot {
-    moments: [Tensor; 2],
-    best: Tensor,
-}
-
 struct Run<'a> {
     parameters: &'a Parameters,
     position: Position,
-    slots: BTreeMap<&'a str, Slot>,
+    /// For each of [`Parameters::variables`].
+    moments: Vec<[Tensor; 2]>,
+    /// For each of [`Parameters::state`], once there is a best epoch.
+    best: Vec<Tensor>,
 }
 
 /// Trains `parameters` in place, and returns the loss curve.
@@ -128,6 +145,9 @@ pub fn fit<S: Supervisor>(
         rng.set_stream(epoch as u64 + 1);
         let batches: Vec<(Vec<u32>, u32)> =
             objective.batches(&mut rng).into_iter().map(|batch| (batch, rng.random())).collect();
+        if run.position.losses.is_empty() {
+            objective.begin_epoch()?;
+        }
         for (batch, noise) in &batches[run.position.losses.len()..] {
             let steps = (schedule.epochs * batches.len()) as u64;
             let rate = schedule.learning_rate * objective.rate_share(run.position.steps + 1, steps);
@@ -140,20 +160,19 @@ pub fn fit<S: Supervisor>(
         }
         run.end_epoch(objective.validation_loss()?, schedule)?;
     }
-    if run.position.best.is_some() {
-        parameters.variables().try_for_each(|(name, weight)| weight.set(&run.slots[name].best)).map_err(Error::from)?;
-    }
+    parameters.state().zip(&run.best).try_for_each(|((_, weight), best)| weight.set(best)).map_err(Error::from)?;
     Ok(run.position.curve)
 }
 
 impl<'a> Run<'a> {
     fn new(parameters: &'a Parameters) -> Result<Self> {
-        let mut slots = BTreeMap::new();
-        for (name, weight) in parameters.variables() {
-            let zeros = weight.zeros_like()?;
-            slots.insert(name, Slot { moments: [zeros.clone(), zeros.clone()], best: zeros });
-        }
-        Ok(Self { parameters, position: Position::default(), slots })
+        let moments = parameters.variables().map(|(_, weight)| Ok([weight.zeros_like()?, weight.zeros_like()?]));
+        Ok(Self {
+            parameters,
+            position: Position::default(),
+            moments: moments.collect::<Result<_>>()?,
+            best: Vec::new(),
+        })
     }
 
     fn is_over(&self, schedule: Schedule) -> bool {
@@ -170,10 +189,8 @@ impl<'a> Run<'a> {
         self.position.losses.push(loss);
         let (step, backend) =
             (adam::Step { number: self.position.steps, rate, weight_decay, factor }, &self.parameters.backend);
-        let updates = self.parameters.variables().zip(self.slots.values_mut()).zip(&of_weights);
-        let update = |(((_, weight), slot), gradient): (((_, &Var), &mut Slot), &Tensor)| {
-            step.apply(backend, weight, gradient, &mut slot.moments)
-        };
+        let updates = self.parameters.variables().zip(&self.moments).zip(&of_weights);
+        let update = |(((_, weight), moments), gradient): (((_, &Var), _), _)| step.apply(weight, gradient, moments);
         let is_large =
             matches!(backend, Backend::Fused) && of_weights.iter().map(Tensor::elem_count).sum::<usize>() > LARGE;
         Ok(if is_large {
@@ -195,18 +212,15 @@ impl<'a> Run<'a> {
             .filter(|loss| schedule.patience.is_some() && self.position.best.is_none_or(|(_, best)| *loss < best))
         {
             self.position.best = Some((epoch, loss));
-            for ((_, weight), slot) in self.parameters.variables().zip(self.slots.values_mut()) {
-                slot.best = weight.detach().copy()?;
-            }
+            self.best = self.parameters.state().map(|(_, weight)| weight.detach().copy()).collect::<Result<_, _>>()?;
         }
         Ok(())
     }
 
     fn checkpoint(&self) -> Result<Vec<u8>> {
-        let tensors = self.parameters.variables().zip(self.slots.values()).flat_map(|((name, weight), slot)| {
-            let parts = [weight.as_tensor(), &slot.moments[0], &slot.moments[1], &slot.best];
-            parts.into_iter().enumerate().map(move |(part, tensor)| (format!("{name}/{part}"), tensor))
-        });
+        let state = self.parameters.state().map(|(_, weight)| weight.as_tensor());
+        let tensors = state.chain(self.moments.iter().flatten()).chain(&self.best);
+        let tensors = tensors.enumerate().map(|(at, tensor)| (at.to_string(), tensor));
         let position =
             HashMap::from([("position".to_string(), serde_json::to_string(&self.position).map_err(unusable)?)]);
         safetensors::serialize(tensors, Some(position)).map_err(unusable)
@@ -221,13 +235,15 @@ impl<'a> Run<'a> {
             .ok_or_else(|| unusable("it has no position"))?;
         self.position = serde_json::from_str(position).map_err(unusable)?;
         let mut tensors = candle_core::safetensors::load_buffer(checkpoint, self.parameters.backend.device())?;
-        for ((name, weight), slot) in self.parameters.variables().zip(self.slots.values_mut()) {
-            let mut part = |part: usize| {
-                tensors.remove(&format!("{name}/{part}")).ok_or_else(|| unusable(format!("it lacks `{name}`")))
-            };
-            weight.set(&part(0)?)?;
-            *slot = Slot { moments: [part(1)?, part(2)?], best: part(3)? };
+        let mut in_order = (0usize..).map_while(|at| tensors.remove(&at.to_string()));
+        let mut next = || in_order.next().ok_or_else(|| unusable("it lacks some weights"));
+        for (_, weight) in self.parameters.state() {
+            weight.set(&next()?)?;
         }
+        for moment in self.moments.iter_mut().flatten() {
+            *moment = next()?;
+        }
+        self.best = in_order.collect();
         Ok(())
     }
 }

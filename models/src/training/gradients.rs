@@ -1,10 +1,10 @@
 //! A loss's gradient for every weight.
 
-use candle_core::{Device, Tensor};
+use candle_core::{Device, Tensor, Var, backprop::GradStore};
 use rayon::prelude::*;
 
 use super::Parameters;
-use crate::{Backend, Error, Result, kernels::dot, ops::View};
+use crate::{Backend, Error, Result, kernels::dot, on_a_gpu, ops::View};
 
 pub struct Gradients {
     pub loss: f32,
@@ -16,49 +16,73 @@ pub struct Gradients {
 
 impl Gradients {
     pub fn of(loss: &Tensor, parameters: &Parameters) -> Result<Self> {
-        let mut found = loss.backward()?;
-        // Some of Candle's operations cut the graph without a word; that must never pass as training.
-        let of_weight = |(name, weight): (&str, &candle_core::Var)| {
-            Ok(found.remove(weight).ok_or_else(|| Error::unusable(name, "it gets no gradient"))?.contiguous()?)
-        };
-        Ok(Self {
-            loss: loss.to_scalar()?,
-            of_weights: parameters.variables().map(of_weight).collect::<Result<_>>()?,
-            factor: 1.0,
-        })
+        let found = loss.backward()?;
+        Self::gathered(loss.to_scalar()?, &[found], parameters)
     }
 
-    /// Adds the shares of one batch, in their order.
-    pub fn sum(shares: Vec<Self>, backend: &Backend) -> Result<Self> {
-        let sum = |at: usize| {
-            let (first, rest) = (&shares[0].of_weights[at], shares[1..].iter().map(|share| &share.of_weights[at]));
-            if matches!(backend, Backend::Plain(_)) || shares.len() == 1 {
-                return rest.into_iter().try_fold(first.clone(), |sum, share| sum + share);
-            }
-            let mut sums = View::of(first)?.to_vec();
-            for share in rest {
-                sums.iter_mut().zip(&*View::of(share)?).for_each(|(sum, value)| *sum += value);
-            }
-            Tensor::from_vec(sums, first.shape(), &Device::Cpu)
+    /// Of the sum of `count` losses, each of which a core takes through both passes.
+    pub fn of_shares(
+        count: usize,
+        share: impl Fn(usize) -> Result<Tensor> + Sync,
+        parameters: &Parameters,
+    ) -> Result<Self> {
+        let both_passes = |at| share(at).and_then(|loss| Ok((loss.backward()?, loss.to_scalar::<f32>()?)));
+        let (found, losses): (Vec<_>, Vec<f32>) =
+            (0..count).into_par_iter().with_max_len(1).map(both_passes).collect::<Result<_>>()?;
+        Self::gathered(losses.iter().sum(), &found, parameters)
+    }
+
+    /// Of a loss over all the rows of `parts`, whose own backward passes run side by side.
+    pub fn through(
+        parts: &[Tensor],
+        loss: impl FnOnce(&Tensor) -> Result<Tensor>,
+        parameters: &Parameters,
+    ) -> Result<Self> {
+        let joined = Var::from_tensor(&Tensor::cat(&Vec::from_iter(parts.iter().map(Tensor::detach)), 0)?)?;
+        let loss = loss(&joined)?;
+        let above = loss.backward()?;
+        let slopes = above.get(&joined).ok_or_else(|| Error::unusable("encoder", "it gets no gradient"))?;
+        let below = |at: usize| {
+            let first = parts[..at].iter().map(|part| part.dims()[0]).sum();
+            // The backward pass starts from ones, whatever the shape.
+            (&parts[at] * slopes.narrow(0, first, parts[at].dim(0)?)?.detach())?.backward()
         };
-        let of_weights = (0..shares.first().map_or(0, |share| share.of_weights.len())).into_par_iter().map(sum);
-        Ok(Self {
-            loss: shares.iter().map(|share| share.loss).sum(),
-            of_weights: of_weights.collect::<Result<_, _>>()?,
-            factor: 1.0,
-        })
+        let mut found: Vec<_> =
+            (0..parts.len()).into_par_iter().with_max_len(1).map(below).collect::<Result<_, _>>()?;
+        found.push(above);
+        Self::gathered(loss.to_scalar()?, &found, parameters)
+    }
+
+    /// Adds what each pass found, in their order.
+    fn gathered(loss: f32, found: &[GradStore], parameters: &Parameters) -> Result<Self> {
+        let sum = |(name, weight): (&str, &Var)| {
+            let mut shares = found.iter().filter_map(|found| found.get(weight)).map(Tensor::detach).peekable();
+            // Some of Candle's operations cut the graph without a word; that must never pass as training.
+            let first = shares.next().ok_or_else(|| Error::unusable(name, "it gets no gradient"))?.contiguous()?;
+            if matches!(parameters.backend, Backend::Plain(_)) || shares.peek().is_none() {
+                return Ok(shares.try_fold(first, |sum, share| sum + share)?);
+            }
+            let mut sums = View::of(&first)?.to_vec();
+            for share in shares {
+                sums.iter_mut().zip(&*View::of(&share.contiguous()?)?).for_each(|(sum, value)| *sum += value);
+            }
+            Ok(Tensor::from_vec(sums, first.shape(), &Device::Cpu)?)
+        };
+        let of_weights = match found {
+            [_] => parameters.variables().map(sum).collect::<Result<_>>(),
+            _ => Vec::from_iter(parameters.variables()).into_par_iter().map(sum).collect(),
+        };
+        Ok(Self { loss, of_weights: of_weights?, factor: 1.0 })
     }
 
     /// Shortens them, taken as one vector, to `longest`.
-    pub fn clipped(self, longest: f32, backend: &Backend) -> Result<Self> {
-        let squares: f32 = if let Backend::Plain(_) = backend {
-            let each = self.of_weights.iter().map(|gradient| gradient.sqr()?.sum_all());
-            Tensor::stack(&each.collect::<Result<Vec<_>, _>>()?, 0)?.sum_all()?.to_scalar()?
-        } else {
-            let each =
-                self.of_weights.par_iter().map(|gradient| View::of(gradient).map(|values| dot(&values, &values)));
-            each.collect::<Result<Vec<_>, _>>()?.iter().sum()
-        };
-        Ok(Self { factor: (longest / (squares.sqrt() + 1e-6)).min(1.0), ..self })
+    pub fn clipped(self, longest: f32) -> Result<Self> {
+        Ok(Self { factor: (longest / (self.squares()?.sqrt() + 1e-6)).min(1.0), ..self })
+    }
+
+    fn squares(&self) -> candle_core::Result<f32> {
+        on_a_gpu!(self.of_weights[0], squares(&self.of_weights));
+        let each = self.of_weights.par_iter().map(|gradient| View::of(gradient).map(|values| dot(&values, &values)));
+        Ok(each.collect::<Result<Vec<_>, _>>()?.iter().sum())
     }
 }

@@ -9,6 +9,7 @@ pub use super::dropout::Dropout;
 use crate::{
     Backend,
     kernels::{self, Epilogue, Isa, Operand, Panels, dot},
+    on_a_gpu,
     ops::{self, View},
 };
 
@@ -17,6 +18,7 @@ const SQUARES_EPSILON: f32 = 1e-20;
 
 /// `x · weightᵀ + bias`, with `x` as `[batch, inputs]`.
 pub fn linear(backend: &Backend, x: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
+    on_a_gpu!(x, linear(x, weight, bias, kernels::Activation::None, None));
     if let Backend::Plain(_) = backend {
         let product = x.matmul(&weight.t()?)?;
         return bias.map_or(Ok(product.clone()), |bias| product.broadcast_add(bias));
@@ -60,8 +62,11 @@ impl PackedWeight {
 }
 
 pub fn dropout(backend: &Backend, x: &Tensor, dropout: Dropout) -> Result<Tensor> {
+    if dropout.rate == 0.0 {
+        return Ok(x.clone());
+    }
+    on_a_gpu!(x, dropout(x, dropout, None));
     match backend {
-        _ if dropout.rate == 0.0 => Ok(x.clone()),
         Backend::Plain(_) => x * dropout.mask(x)?,
         Backend::Fused => attach([x; 3], dropout.scale(&View::of(x)?), x.shape(), move |_, _, gradient| {
             [Some(dropout.scale(&gradient)), None, None]
@@ -81,21 +86,23 @@ pub fn layer_norm(backend: &Backend, x: &Tensor, gain: &Tensor, bias: &Tensor, e
 
 /// ReLU, then dropout.
 pub fn relu(backend: &Backend, x: &Tensor, dropout: Dropout) -> Result<Tensor> {
+    leaky_relu(backend, x, 0.0, dropout)
+}
+
+/// What is negative is multiplied by `slope`, and dropout follows.
+pub fn leaky_relu(backend: &Backend, x: &Tensor, slope: f32, dropout: Dropout) -> Result<Tensor> {
+    on_a_gpu!(x, dropout(x, dropout, Some(slope)));
     match backend {
-        Backend::Plain(_) => self::dropout(backend, &x.relu()?, dropout),
-        Backend::Fused => attach([x; 3], dropout.rectify(View::of(x)?.to_vec()), x.shape(), move |_, y, gradient| {
-            let kept = 1.0 / (1.0 - dropout.rate);
-            [
-                Some(
-                    y.iter()
-                        .zip(&*gradient)
-                        .map(|(y, gradient)| gradient * if *y > 0.0 { kept } else { 0.0 })
-                        .collect(),
-                ),
-                None,
-                None,
-            ]
-        }),
+        Backend::Plain(_) => {
+            let slopes = x.gt(0.0)?.to_dtype(x.dtype())?.affine(f64::from(1.0 - slope), slope.into())?;
+            self::dropout(backend, &(x * slopes)?, dropout)
+        }
+        Backend::Fused => {
+            let values = View::of(x)?;
+            attach([x; 3], dropout.gated(&values, &values, slope), x.shape(), move |[x, ..], _, gradient| {
+                [Some(dropout.gated(&gradient, &x, slope)), None, None]
+            })
+        }
     }
 }
 

@@ -9,6 +9,7 @@ use crate::{
     Backend, Result, Rows,
     kernels::{Epilogue, Isa, Operand, Panels, softmax, sum},
     memory::in_halves,
+    on_a_gpu,
     ops::View,
 };
 
@@ -25,6 +26,18 @@ pub fn binary_cross_entropy(logits: &Tensor, targets: &Tensor) -> Result<Tensor>
     Ok(((logits * (positive - targets)?)? + (negated_size.exp()? + 1.0)?.log()?)?.mean_all()?)
 }
 
+/// The mean cross-entropy of `[batch, classes]` log-probabilities against targets of the same shape, row after row.
+/// A row of targets may add up to its example's weight.
+pub fn cross_entropy(logs: &Tensor, targets: Vec<f32>) -> Result<Tensor> {
+    Ok(((logs * Tensor::from_vec(targets, logs.shape(), logs.device())?)?.sum_all()? / -(logs.dim(0)? as f64))?)
+}
+
+/// Targets for [`cross_entropy`]. The share `smoothing` of each is spread over all classes.
+pub fn one_hot(labels: impl IntoIterator<Item = u32>, classes: usize, smoothing: f32) -> Vec<f32> {
+    let row = |label| (0..classes as u32).map(move |class| f32::from(class == label) * (1.0 - smoothing));
+    labels.into_iter().flat_map(row).map(|target| target + smoothing / classes as f32).collect()
+}
+
 /// The supervised contrastive loss of unit vectors `z`, `[batch, width]`: the mean, over rows that
 /// share their label with another, of the negative log-probability of picking such a twin.
 pub fn supervised_contrastive(backend: &Backend, z: &Tensor, labels: &[u32], temperature: f32) -> Result<Tensor> {
@@ -33,7 +46,7 @@ pub fn supervised_contrastive(backend: &Backend, z: &Tensor, labels: &[u32], tem
     let classmates: Vec<&[usize]> = labels.iter().map(|label| &members[label][..]).collect();
     let anchors = classmates.iter().filter(|rows| rows.len() > 1).count().max(1) as f32;
     if let Backend::Plain(_) = backend {
-        return Ok((plain_contrastive(z, &classmates, 1.0 / f64::from(temperature))? / f64::from(anchors))?);
+        return Ok((plain_contrastive(z, labels, 1.0 / f64::from(temperature))? / f64::from(anchors))?);
     }
     let (loss, of_z) = blocked_contrastive(View::of(z)?.rows(), &classmates, 1.0 / temperature, z.track_op());
     Ok(attach([z; 3], vec![loss / anchors], (), move |_, _, gradient| {
@@ -43,43 +56,41 @@ pub fn supervised_contrastive(backend: &Backend, z: &Tensor, labels: &[u32], tem
 }
 
 /// The summed loss. Its gradient is worked out here, since Candle's graph would keep a dozen batch × batch matrices.
-fn plain_contrastive(tracked: &Tensor, classmates: &[&[usize]], scale: f64) -> Result<Tensor> {
-    let (z, device) = (tracked.detach(), tracked.device());
-    let most = classmates.iter().map(|rows| rows.len()).max().unwrap_or(1);
+fn plain_contrastive(tracked: &Tensor, labels: &[u32], scale: f64) -> Result<Tensor> {
+    let z = tracked.detach();
     let block = |rows: &[usize]| {
-        let (count, own) = (rows.len(), z.narrow(0, rows[0], rows.len())?);
-        // Each row's classmates, itself first, and the share of the pull that each has.
-        let (mut mates, mut pulls, mut is_anchor) = (Vec::new(), Vec::new(), Vec::new());
-        for (done, &row) in rows.iter().enumerate() {
-            let twins = classmates[row].len() - 1;
-            mates
-                .extend([row].iter().chain(classmates[row].iter().filter(|twin| **twin != row)).map(|row| *row as u32));
-            pulls.extend([0.0].into_iter().chain(std::iter::repeat_n(-1.0 / twins as f32, twins)));
-            mates.resize((done + 1) * most, row as u32);
-            pulls.resize((done + 1) * most, 0.0f32);
-            is_anchor.push(f32::from(twins > 0));
-        }
-        let (mates, pulls) =
-            (Tensor::from_vec(mates, (count, most), device)?, Tensor::from_vec(pulls, (count, most), device)?);
-        let (is_anchor, logits) = (Tensor::from_vec(is_anchor, (count, 1), device)?, (&own * scale)?.matmul(&z.t()?)?);
-        let attraction = (logits.gather(&mates, 1)? * &pulls)?.sum_all()?;
-        logits.scatter_set(&mates.narrow(1, 0, 1)?.contiguous()?, &is_anchor.affine(0.0, -1e4)?, 1)?;
-        let slopes = candle_nn::ops::softmax_last_dim(&logits)?;
-        let log_sums = (logits.max_keepdim(1)? - slopes.max_keepdim(1)?.log()?)?;
-        let loss = ((log_sums * &is_anchor)?.sum_all()? + attraction)?;
+        let own = z.narrow(0, rows[0], rows.len())?;
+        let slopes = own.matmul(&z.t()?)?;
+        let loss = cosines_to_slopes(&slopes, labels, rows[0], scale)?;
         if !tracked.track_op() {
             return Ok(vec![loss]);
         }
-        slopes.scatter_add_set(&mates, &pulls, 1)?;
-        let gradient = slopes.t()?.matmul(&own.broadcast_mul(&is_anchor)?)?;
-        let as_anchor = (slopes.matmul(&z)?.broadcast_mul(&is_anchor)? + gradient.narrow(0, rows[0], count)?)?;
-        gradient.slice_set(&as_anchor, 0, rows[0])?;
+        let gradient = slopes.t()?.matmul(&own)?;
+        gradient.slice_set(&(slopes.matmul(&z)? + gradient.narrow(0, rows[0], rows.len())?)?, 0, rows[0])?;
         // This adds nothing to the loss, and gives it that gradient.
-        Ok(vec![(loss + ((tracked - &z)? * (gradient * scale)?)?.sum_all()?)?])
+        Ok(vec![(loss + ((tracked - &z)? * (gradient * scale)?)?.sum(1)?.sum_all()?)?])
     };
-    let all = Vec::from_iter(0..classmates.len());
+    let all = Vec::from_iter(0..labels.len());
     let losses = all.chunks(PLAIN_BLOCK).map(|rows| in_halves(rows, &block)).collect::<Result<Vec<_>>>()?;
     Ok(Tensor::stack(&losses.concat(), 0)?.sum_all()?)
+}
+
+/// Gives the summed loss of the anchors from row `first` on, and replaces their `cosines` by its slopes in the logits.
+fn cosines_to_slopes(cosines: &Tensor, labels: &[u32], first: usize, scale: f64) -> candle_core::Result<Tensor> {
+    on_a_gpu!(cosines, contrastive(cosines, labels, first, scale));
+    let equal = |values: Tensor| {
+        values
+            .narrow(0, first, cosines.dim(0)?)?
+            .unsqueeze(1)?
+            .broadcast_eq(&values.unsqueeze(0)?)?
+            .to_dtype(DType::F32)
+    };
+    let itself = equal(Tensor::arange(0, labels.len() as u32, cosines.device())?)?;
+    let twins = (equal(Tensor::new(labels, cosines.device())?)? - &itself)?;
+    let pulls = twins.broadcast_div(&twins.sum_keepdim(1)?.maximum(1.0)?)?;
+    let logs = candle_nn::ops::log_softmax(&((cosines * scale)? - (itself * 1e4)?)?, 1)?;
+    cosines.slice_set(&(logs.exp()?.broadcast_mul(&pulls.sum_keepdim(1)?)? - &pulls)?, 0, 0)?;
+    (logs * pulls)?.sum_all()?.neg()
 }
 
 /// The summed loss, and its gradient short of the factor `scale`.

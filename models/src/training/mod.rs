@@ -8,7 +8,9 @@ mod gradients;
 pub mod layers;
 pub mod losses;
 mod parameters;
+mod sparse;
 
-pub use fit::{Epoch, Objective, Schedule, Supervisor, Unsupervised, fit};
+pub use fit::{Epoch, Objective, Schedule, Supervisor, Unsupervised, fit, rise_and_fall, shuffled_batches};
 pub use gradients::Gradients;
 pub use parameters::Parameters;
+pub use sparse::SparseRows;

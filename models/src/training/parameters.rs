@@ -20,18 +20,24 @@ pub struct Parameters {
     pub(crate) backend: Backend,
     source: Source,
     variables: BTreeMap<String, Var>,
+    buffers: BTreeMap<String, Var>,
 }
 
 impl Parameters {
     pub fn seeded(backend: Backend, seed: u64) -> Self {
-        Self { backend, source: Source::Seeded(Box::new(ChaCha8Rng::seed_from_u64(seed))), variables: BTreeMap::new() }
+        Self {
+            backend,
+            source: Source::Seeded(Box::new(ChaCha8Rng::seed_from_u64(seed))),
+            variables: BTreeMap::new(),
+            buffers: BTreeMap::new(),
+        }
     }
 
     /// From a safetensors file.
     pub fn saved(backend: Backend, file: &[u8]) -> Result<Self> {
         let tensors = candle_core::safetensors::load_buffer(file, backend.device())
             .map_err(|error| Error::unusable(FILE, error))?;
-        Ok(Self { backend, source: Source::Saved(tensors), variables: BTreeMap::new() })
+        Ok(Self { backend, source: Source::Saved(tensors), variables: BTreeMap::new(), buffers: BTreeMap::new() })
     }
 
     /// A weight that, unless saved, starts uniformly within `spread` of `centre`.
@@ -57,9 +63,27 @@ impl Parameters {
         Ok(variable.into_inner())
     }
 
+    /// State that no gradient moves, but that is saved and checkpointed with the weights. Unless saved, it starts at `value`.
+    pub(crate) fn buffer(&mut self, name: String, shape: &[usize], value: f32) -> Result<Var> {
+        self.get(name.clone(), shape, value, 0.0)?;
+        let buffer = self.variables.remove(&name).ok_or_else(|| Error::unusable(FILE, "a buffer was lost"))?;
+        self.buffers.insert(name, buffer.clone());
+        Ok(buffer)
+    }
+
+    /// What is asked for from now on is new, and not in a saved file.
+    pub(crate) fn go_on_from(&mut self, seed: u64) {
+        self.source = Source::Seeded(Box::new(ChaCha8Rng::seed_from_u64(seed)));
+    }
+
+    /// The weights, and then the buffers.
+    pub(super) fn state(&self) -> impl Iterator<Item = (&String, &Var)> {
+        self.variables.iter().chain(&self.buffers)
+    }
+
     /// As a safetensors file.
     pub fn save(&self) -> Result<Vec<u8>> {
-        let tensors = self.variables.iter().map(|(name, variable)| (name, variable.as_tensor()));
+        let tensors = self.state().map(|(name, variable)| (name, variable.as_tensor()));
         safetensors::serialize(tensors, None).map_err(|error| Error::unusable(FILE, error))
     }
 

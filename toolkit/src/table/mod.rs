@@ -56,15 +56,27 @@ fn missing_column(name: &str, names: &[String]) -> String {
 impl Table {
     /// The tables in a folder, each with its name in lower case and without extensions, in order.
     pub fn all_in(folder: &Path, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<(String, PathBuf)>> {
+        Self::all_ending_in(folder, &EXTENSIONS, is_wanted)
+    }
+
+    /// As [`Self::all_in`], for data whose JSON Lines are published as `.json`. A read-me is no table.
+    pub fn all_with_json_in(folder: &Path) -> Result<Vec<(String, PathBuf)>> {
+        Self::all_ending_in(folder, &[&EXTENSIONS[..], &["json"]].concat(), |name| {
+            name != "readme" && !name.starts_with('~')
+        })
+    }
+
+    fn all_ending_in(
+        folder: &Path,
+        extensions: &[&str],
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> Result<Vec<(String, PathBuf)>> {
         let named = |path: PathBuf| {
             let name = path.file_name()?.to_str()?.to_lowercase();
             let (stem, extension) = name.strip_suffix(".gz").unwrap_or(&name).rsplit_once('.')?;
-            (EXTENSIONS.contains(&extension) && is_wanted(stem)).then(|| (stem.to_string(), path))
+            (extensions.contains(&extension) && is_wanted(stem)).then(|| (stem.to_string(), path))
         };
-        let entries = std::fs::read_dir(folder).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-        let mut tables = Vec::from_iter(
-            entries.map_err(|error| Error::file(folder, error))?.iter().filter_map(|entry| named(entry.path())),
-        );
+        let mut tables = Vec::from_iter(crate::entries(folder)?.into_values().filter_map(named));
         tables.sort();
         match tables.windows(2).find(|two| two[0].0 == two[1].0) {
             Some([(_, one), (_, other)]) => {
