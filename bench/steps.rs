@@ -7,7 +7,7 @@ use clap::{Parser, Subcommand};
 use serde_json::{Value, json};
 use twinset_models::{
     Backend, Error, Rows,
-    encoders::{CrossEncoder, FineTuning, LabelledPairs, ModelFiles, locate},
+    encoders::{CosineTargets, CrossEncoder, FineTuning, LabelledPairs, ModelFiles, PairTuning, locate},
     heads::{Contrastive, EncoderConfig, Fusion, Labelled, ListingEncoder},
     kernels::{Isa, repeat_tile},
     training::{Objective, Parameters, Schedule, Unsupervised, fit},
@@ -35,6 +35,8 @@ enum Step {
     Score { model: String, pairs: PathBuf },
     /// One epoch, and then the loss on the same pairs.
     Tune { model: String, pairs: PathBuf },
+    /// The same for a text encoder, with its mean loss as the answer.
+    TuneEncoder { model: String, pairs: PathBuf },
 }
 
 fn main() -> Result<()> {
@@ -47,6 +49,7 @@ fn main() -> Result<()> {
         }
         Step::Score { model, pairs } => score(&backend, &open(&model)?, &read_pairs(pairs)?)?,
         Step::Tune { model, pairs } => tune(&backend, &open(&model)?, &read_pairs(pairs)?)?,
+        Step::TuneEncoder { model, pairs } => tune_encoder(&backend, &open(&model)?, &read_pairs(pairs)?)?,
     };
     println!("{figures}");
     Ok(())
@@ -98,17 +101,34 @@ fn logits(model: &CrossEncoder, pairs: &[([&str; 2], bool)]) -> Result<Vec<f32>,
 
 fn score(backend: &Backend, files: &ModelFiles, pairs: &LabelledPairs) -> Result<Value> {
     let model = CrossEncoder::load(files, backend)?;
-    logits(&model, &pairs[..pairs.len().min(64)])?;
-    let start = Instant::now();
-    let answer = logits(&model, pairs)?;
-    Ok(json!({ "seconds": start.elapsed().as_secs_f64(), "answer": answer }))
+    let (seconds, answer) = timed(pairs, |pairs| logits(&model, pairs))?;
+    Ok(json!({ "seconds": seconds, "answer": answer }))
+}
+
+const TUNING: FineTuning = FineTuning {
+    schedule: Schedule { epochs: 1, patience: None, learning_rate: 5e-5, weight_decay: 0.01 },
+    batch_size: 32,
+    max_tokens: 128,
+    dropout: 0.1,
+    seed: 0,
+};
+
+/// Times `work` on all the pairs, after the few that it takes a GPU to load its kernels.
+fn timed<T>(pairs: &LabelledPairs, work: impl Fn(&LabelledPairs) -> Result<T, Error>) -> Result<(f64, T)> {
+    work(&pairs[..pairs.len().min(64)].into())?;
+    let (start, result) = (Instant::now(), work(pairs)?);
+    Ok((start.elapsed().as_secs_f64(), result))
 }
 
 fn tune(backend: &Backend, files: &ModelFiles, pairs: &LabelledPairs) -> Result<Value> {
-    let schedule = Schedule { epochs: 1, patience: None, learning_rate: 5e-5, weight_decay: 0.01 };
-    let (tuning, start) =
-        (FineTuning { schedule, batch_size: 32, max_tokens: 128, dropout: 0.1, seed: 0 }, Instant::now());
-    let (tuned, _) = tuning.run(files, backend, [pairs, &Vec::new()], &Unsupervised)?;
-    let seconds = start.elapsed().as_secs_f64();
+    let (seconds, (tuned, _)) = timed(pairs, |pairs| TUNING.run(files, backend, [pairs, &Vec::new()], &Unsupervised))?;
     Ok(json!({ "seconds": seconds, "answer": logits(&CrossEncoder::load(&tuned, backend)?, pairs)? }))
+}
+
+fn tune_encoder(backend: &Backend, files: &ModelFiles, pairs: &LabelledPairs) -> Result<Value> {
+    let targets = CosineTargets { matching: 0.93, other: 0.65 };
+    let (seconds, (_, curve)) = timed(pairs, |pairs| {
+        PairTuning::new(TUNING, targets, files, backend, [pairs, &Vec::new()])?.run(files, &Unsupervised)
+    })?;
+    Ok(json!({ "seconds": seconds, "answer": curve[0].train_loss }))
 }

@@ -20,7 +20,7 @@ AVX2 = {
     "ONEDNN_MAX_CPU_ISA": "AVX2",
 }
 PARTS = "embedding,photos,start,change,contrastive,scoring,tuning,study,workers,scale,reading,"
-PARTS += "clusters,precision,pairs,million"
+PARTS += "clusters,precision,pairs,million,encoder-tuning,mining,size-fit,graphs,large-graphs,examples"
 
 
 def main() -> None:
@@ -46,12 +46,13 @@ def main() -> None:
     import encoders
     import matching
     import reading
+    import small_studies
     import steps
     from harness import Bench
 
     import studies
 
-    parts = encoders.PARTS | steps.PARTS | studies.PARTS | matching.PARTS | reading.PARTS
+    parts = encoders.PARTS | steps.PARTS | studies.PARTS | matching.PARTS | reading.PARTS | small_studies.PARTS
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(args, Path(scratch))
         for part in args.only.split(","):

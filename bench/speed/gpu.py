@@ -22,6 +22,7 @@ from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer.modules import Dense, Normalize, Pooling, Transformer
 from tokenizers import Tokenizer, models, pre_tokenizers, processors, trainers
 
+PARTS = "embedding,photos,contrastive,scoring,tuning,encoder-tuning,mining,size-fit,graphs,large-graphs,examples,study"
 MINILM = {"hidden_size": 384, "num_hidden_layers": 6, "intermediate_size": 1536}
 
 
@@ -62,6 +63,7 @@ def save_models(folder: Path, tokenizer: Any) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--size", type=float, default=1.0, help="multiplies the number of rows")
+    parser.add_argument("--only", default=PARTS, help=PARTS)
     args, flags = parser.parse_known_args()
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
@@ -71,8 +73,9 @@ def main() -> None:
         speed = [sys.executable, str(Path(__file__).parent), "--device", "cuda", "--size", str(args.size)]
         speed += ["--text-models", f"{scratch}/LaBSE,{scratch}/MiniLM", "--cross-encoder", f"{scratch}/cross-encoder"]
         speed += ["--image-models", f"{scratch}/DINOv2,{scratch}/CLIP"]
-        runs = {"embedding,photos,contrastive,scoring,tuning": [texts, photos], "study": [photos]}
-        codes = [subprocess.call([*speed, "--only", only, *flags, *catalogs]) for only, catalogs in runs.items()]
+        others = ",".join(part for part in args.only.split(",") if part != "study")
+        runs = [(others, [texts, photos]), ("study" * ("study" in args.only), [photos])]
+        codes = [subprocess.call([*speed, "--only", only, *flags, *catalogs]) for only, catalogs in runs if only]
     raise SystemExit(max(codes))
 
 

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 import transformers
 from harness import Bench, Timed, fastest, timed
 from safetensors.torch import save_file
-from sentence_transformers import CrossEncoder
+from sentence_transformers import CrossEncoder, SentenceTransformer
 from torch import nn
 
 BATCH, WIDTH = 16_384, 1280
@@ -96,26 +96,40 @@ def scoring(bench: Bench) -> None:
         bench.check(f"logits, off from {peer}", error, 0.03)
 
 
+def fine_tune(model: Any, pairs: list[Any], loss_of: Any) -> float:
+    """sentence-transformers' recipe in a bare loop, without its trainer's overhead. Gives the mean loss."""
+    steps, total = -(-len(pairs) // 32), 0.0
+    optimiser = torch.optim.AdamW(model.train().parameters(), 5e-5, fused=True)
+    schedule = transformers.get_linear_schedule_with_warmup(optimiser, -(-steps // 10), steps)
+    for first in range(0, len(pairs), 32):
+        texts, matches = zip(*pairs[first : first + 32], strict=True)
+        loss = loss_of(list(texts), torch.tensor(matches, device=model.device))
+        optimiser.zero_grad()
+        loss.backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimiser.step()
+        schedule.step()
+        total += loss.item()
+    return total / steps
+
+
+def tokens(model: Any, texts: list[Any]) -> Any:
+    return model.tokenizer(texts, padding=True, truncation=True, max_length=128, return_tensors="pt").to(model.device)
+
+
 def tuning(bench: Bench) -> None:
-    """The peer is sentence-transformers' model and recipe in a bare loop, without its trainer's overhead."""
     name, (path, pairs) = bench.args.cross_encoder, write_pairs(bench, bench.rows(1600))
     ours, references = run_step(bench, "tune", name, path)
     start = CrossEncoder(name, device=bench.device, max_length=128)
 
     def train(pairs: list[Any]) -> Any:
-        encoder, steps = deepcopy(start), -(-len(pairs) // 32)
-        model = encoder.model.train()
-        optimiser = torch.optim.AdamW(model.parameters(), 5e-5, fused=True)
-        schedule = transformers.get_linear_schedule_with_warmup(optimiser, -(-steps // 10), steps)
-        for first in range(0, len(pairs), 32):
-            texts, matches = zip(*pairs[first : first + 32], strict=True)
-            inputs = encoder.tokenizer(list(texts), padding=True, truncation=True, max_length=128, return_tensors="pt")
-            found = model(**inputs.to(bench.device)).logits[:, 0].float()
-            optimiser.zero_grad()
-            F.binary_cross_entropy_with_logits(found, torch.tensor(matches).to(found)).backward()
-            nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-            optimiser.step()
-            schedule.step()
+        encoder = deepcopy(start)
+
+        def loss_of(texts: list[Any], matches: Any) -> Any:
+            found = encoder.model(**tokens(encoder, texts)).logits[:, 0].float()
+            return F.binary_cross_entropy_with_logits(found, matches.float())
+
+        fine_tune(encoder.model, pairs, loss_of)
         return encoder
 
     best, theirs = fastest(in_both_precisions(bench, "sentence-transformers", train), pairs)
@@ -126,4 +140,27 @@ def tuning(bench: Bench) -> None:
         bench.check(f"loss after tuning, off from {peer}", abs(losses[0] - losses[1]).item(), 0.03)
 
 
-PARTS = {"contrastive": contrastive, "scoring": scoring, "tuning": tuning}
+def encoder_tuning(bench: Bench) -> None:
+    name, (path, pairs) = bench.args.text_models.split(",")[-1], write_pairs(bench, bench.rows(1600))
+    ours, references = run_step(bench, "tune-encoder", name, path)
+    start = SentenceTransformer(name, device=bench.device)
+
+    def train(pairs: list[Any]) -> float:
+        model = deepcopy(start)
+
+        def loss_of(texts: list[Any], matches: Any) -> Any:
+            vectors = model(dict(tokens(model, [text for pair in texts for text in pair])))[
+                "sentence_embedding"
+            ].float()
+            cosines = F.cosine_similarity(vectors[::2], vectors[1::2])
+            return torch.where(matches, 0.93 - cosines, cosines - 0.65).relu().square().mean()
+
+        return fine_tune(model, pairs, loss_of)
+
+    best, theirs = fastest(in_both_precisions(bench, "sentence-transformers", train), pairs)
+    bench.compare(f"fine-tuning an encoder on {len(pairs)} pairs", ours, best, theirs, 2)
+    for peer, expected in (references | {best: theirs.answer}).items():
+        bench.check(f"mean loss, off from {peer}", abs(ours.answer - expected), 0.003)
+
+
+PARTS = {"contrastive": contrastive, "scoring": scoring, "tuning": tuning, "encoder-tuning": encoder_tuning}

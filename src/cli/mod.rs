@@ -52,8 +52,10 @@ pub enum Command {
         after_help = "Example:\n  twinset llm data/example --base-url http://localhost:8000/v1 --model NAME --max-rows 100"
     )]
     Llm(Box<LlmArgs>),
-    /// Print F1 from result folders, or from a language model's run_N/*.jsonl
-    #[command(after_help = "Example:\n  twinset evaluate results/first results/second")]
+    /// Print F1 from group-validity results, from a language model's run_N/*.jsonl, or from files of pairs
+    #[command(
+        after_help = "Examples:\n  twinset evaluate results/first results/second\n  twinset evaluate pairs.csv --gold data/paraphrase/test_pairs.csv"
+    )]
     Evaluate(EvaluateArgs),
     /// Show what a study would compute, what the store has already, and why
     Plan(Box<StudyArgs>),
@@ -168,15 +170,15 @@ pub struct CoordinatorArgs {
 #[derive(Args)]
 pub struct StudyArgs {
     /// A study file (TOML) or a data folder
-    #[arg(value_name = "STUDY", required_unless_present = "data_dir")]
+    #[arg(value_name = "STUDY", required_unless_present_any = ["data_dir", "test_path"])]
     pub source: Option<PathBuf>,
-    /// Which study to run
+    /// group-validity, paraphrase, value-grouping, size-fit or graphs
     #[arg(long, default_value = "group-validity", value_name = "NAME")]
     pub study: String,
-    /// Any of random, cosine, projection, attention, cross-encoder, llm-none, llm-low, matcher [default: the first four]
+    /// For group-validity, any of random, cosine, projection, attention, cross-encoder, llm-none, llm-low, matcher [default: the first four; for other studies, all of theirs]
     #[arg(long, value_delimiter = ',', value_name = "A,B")]
     pub methods: Option<Vec<String>>,
-    /// The repeats of every method [default: 10]
+    /// The repeats of every method [default: 10 for group-validity, else 3]
     #[arg(long, visible_alias = "n-runs", value_name = "N")]
     pub seeds: Option<u32>,
     /// `default`, or `original` for the original study's thresholds and batch
@@ -184,6 +186,9 @@ pub struct StudyArgs {
     pub protocol: Option<String>,
     #[command(flatten)]
     pub models: ModelArgs,
+    /// A cross-encoder, by hub name or folder [default: the study's own]
+    #[arg(long, value_name = "MODEL")]
+    pub cross_encoder_model: Option<String>,
     #[command(flatten)]
     pub groups: GroupArgs,
     /// Try this many even thresholds [default: as the protocol says]
@@ -204,6 +209,38 @@ pub struct StudyArgs {
     /// Where models run [default: cpu; for `slurm`, cuda if the study file asks for GPUs]
     #[arg(long, value_enum)]
     pub device: Option<Device>,
+    #[command(flatten)]
+    pub graphs: GraphArgs,
+}
+
+#[derive(Args)]
+pub struct GraphArgs {
+    /// For graphs: the one test file to predict
+    #[arg(long = "test_path", alias = "test-path", value_name = "FILE")]
+    pub test_path: Option<PathBuf>,
+    /// For graphs: its training file. Without it, nothing is trained
+    #[arg(long = "train_path", alias = "train-path", value_name = "FILE", requires = "test_path")]
+    pub train_path: Option<PathBuf>,
+    /// For graphs: a .model file to start from, in place of pretraining
+    #[arg(long = "external_pretrained_model", alias = "external-pretrained-model", value_name = "FILE")]
+    pub pretrained: Option<PathBuf>,
+    /// For graphs: results go to DIR/<set>. Predicting alone reads the models there, and writes DIR/<set>_predicted
+    #[arg(long = "base_output_dir", alias = "base-output-dir", value_name = "DIR")]
+    pub base_output_dir: Option<PathBuf>,
+}
+
+impl GraphArgs {
+    /// What `--base_output_dir` comes to: the result folder, and any folder of models to predict with.
+    pub fn folders(&self) -> (Option<PathBuf>, Option<PathBuf>) {
+        let (Some(base), Some(test)) = (&self.base_output_dir, &self.test_path) else {
+            return (self.base_output_dir.clone(), None);
+        };
+        let set = twinset_studies::set_of(&std::path::absolute(test).unwrap_or_else(|_| test.clone()));
+        match self.train_path {
+            Some(_) => (Some(base.join(set)), None),
+            None => (Some(base.join(format!("{set}_predicted"))), self.pretrained.is_none().then(|| base.join(set))),
+        }
+    }
 }
 
 #[derive(Args)]
@@ -249,9 +286,12 @@ pub struct LlmArgs {
 
 #[derive(Args)]
 pub struct EvaluateArgs {
-    /// Result folders, or folders that hold run_N
-    #[arg(required = true, value_name = "DIR")]
+    /// Result folders, or folders that hold run_N. With --gold, files of id1,id2
+    #[arg(required = true, value_name = "PATH")]
     pub folders: Vec<PathBuf>,
+    /// The true pairs, as id1,id2
+    #[arg(long, value_name = "FILE")]
+    pub gold: Option<PathBuf>,
     #[command(flatten)]
     pub groups: GroupArgs,
 }

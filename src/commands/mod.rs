@@ -12,7 +12,7 @@ mod submitted;
 mod worker;
 
 use anyhow::Result;
-use twinset_studies::Evaluation;
+use twinset_studies::{Evaluation, evaluate_pairs};
 
 use crate::{
     cli::{Cli, Command, EvaluateArgs, GroupArgs},
@@ -48,8 +48,13 @@ fn dispatch(command: Command, site: &Site) -> Result<()> {
     match command {
         Command::Run(args) => start::run(*args, site),
         Command::Llm(args) => start::llm(*args, site),
+        Command::Evaluate(EvaluateArgs { folders, gold: Some(gold), .. }) => {
+            print(evaluate_pairs(&folders, &gold)?);
+            Ok(())
+        }
         Command::Evaluate(EvaluateArgs {
             folders,
+            gold: None,
             groups: GroupArgs { data_dir, group_sizes, no_custom, max_rows },
         }) => {
             print(Evaluation { folders, data_dir, group_sizes, custom_splits: !no_custom, max_rows }.tables()?);

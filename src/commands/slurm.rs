@@ -41,7 +41,14 @@ pub fn launch(SlurmArgs { study, out, dry_run, intake_in_job }: SlurmArgs, site:
         (_, true) => Submitting::IntakeInJob,
         _ => Submitting::Usual,
     };
-    order(&study.study, request(&study)?, study.device, how, || Destination::folder(out), site)
+    order(
+        &study.study,
+        request(&study)?,
+        study.device,
+        how,
+        || Destination::folder(out.or(study.graphs.folders().0)),
+        site,
+    )
 }
 
 pub fn order(

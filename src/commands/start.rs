@@ -35,14 +35,24 @@ pub fn request(args: &StudyArgs) -> Result<Request> {
         "group_sizes": args.groups.group_sizes, "custom_splits": args.groups.no_custom.then_some(false),
         "n_thresholds": args.n_thresholds, "data_dir": args.groups.data_dir.as_ref().map(text).transpose()?,
         "max_rows": args.groups.max_rows, "llm.base_url": args.base_url, "llm.model": args.model, "llm.workers": args.workers,
-        "model_dir": args.model_dir.as_ref().map(text).transpose()?,
+        "model_dir": args.model_dir.as_ref().or(args.graphs.folders().1.as_ref()).map(text).transpose()?,
+        "cross_encoder_model": args.cross_encoder_model.as_deref().map(model),
+        "test_path": args.graphs.test_path.as_ref().map(text).transpose()?,
+        "train_path": args.graphs.train_path.as_ref().map(text).transpose()?,
+        "pretrained_path": args.graphs.pretrained.as_ref().map(text).transpose()?,
     });
     model_overrides(&args.models)
         .as_object()
         .into_iter()
         .flatten()
         .for_each(|(name, value)| overrides[name] = value.clone());
-    let source = args.source.clone().or(args.groups.data_dir.clone()).context("name a study file or a data folder")?;
+    let beside_the_test_file = || Some(absolute(args.graphs.test_path.as_ref()?).ok()?.parent()?.into());
+    let source = args
+        .source
+        .clone()
+        .or(args.groups.data_dir.clone())
+        .or_else(beside_the_test_file)
+        .context("name a study file or a data folder")?;
     Ok(Request { device: args.device.unwrap_or_default().into(), ..Request::new(source, overrides) })
 }
 
@@ -68,7 +78,14 @@ pub fn run_here(
 }
 
 pub fn run(RunArgs { study, out, local }: RunArgs, site: &Site) -> Result<()> {
-    run_here(&study.study, request(&study)?, study.device, local, Destination::folder(out)?, site)
+    run_here(
+        &study.study,
+        request(&study)?,
+        study.device,
+        local,
+        Destination::folder(out.or(study.graphs.folders().0))?,
+        site,
+    )
 }
 
 pub fn llm(LlmArgs { modes, run: mut args }: LlmArgs, site: &Site) -> Result<()> {
@@ -77,7 +94,8 @@ pub fn llm(LlmArgs { modes, run: mut args }: LlmArgs, site: &Site) -> Result<()>
 }
 
 pub fn submit(SubmitArgs { study, wait, out }: SubmitArgs, site: &Site) -> Result<()> {
-    let (folder, mut request) = (wait.then(|| Destination::folder(out)).transpose()?, request(&study)?);
+    let (folder, mut request) =
+        (wait.then(|| Destination::folder(out.or(study.graphs.folders().0))).transpose()?, request(&study)?);
     folder.iter().for_each(|folder| folder.note_in(&mut request));
     let mut session = Session::open(site, Role::Guest)?;
     let id = session.submit(&study.study, request)?;

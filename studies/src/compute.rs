@@ -1,9 +1,12 @@
 //! What joins a task to the numerical code: its device, its checkpoints, and views of matrices.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use rayon::prelude::*;
 use serde::{Serialize, de::DeserializeOwned};
 use twinset_common::{Failure, Resource, TaskContext};
+pub use twinset_models::kernels::make_unit;
 use twinset_models::{
     Backend, Rows,
     kernels::{Isa, Operand, Panels},
@@ -23,6 +26,14 @@ pub fn backend(context: &dyn TaskContext) -> Result<Backend, Failure> {
 
 pub fn rows(matrix: &Matrix) -> Rows<'_> {
     Rows { values: &matrix.values, width: matrix.width }
+}
+
+/// Loads the model of a [`Model::task`](crate::embedding::Model::task) once for all of a worker's tasks.
+pub fn warm_model<T: Send + Sync + 'static>(
+    context: &dyn TaskContext,
+    load: impl Fn() -> Result<T, Failure>,
+) -> Result<Arc<T>, Failure> {
+    context.warm(serde_json::json!((context.task().hints.affinity, context.task().needs)), load)
 }
 
 /// Prepares one side of many products.

@@ -19,6 +19,7 @@ mod rig;
 mod s3;
 mod scripted_server;
 mod slurm;
+mod small_studies;
 mod stores;
 mod sweeps;
 mod upkeep;

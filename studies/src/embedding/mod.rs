@@ -12,7 +12,7 @@ use serde_json::Value;
 use twinset_common::{Failure, TaskContext};
 
 pub use gather::{Column, Unreadable, gather_task};
-pub use model::{Model, Recipe, folder_or_hub_name};
+pub use model::{MODEL_FILES, Model, Recipe, folder_or_hub_name};
 pub use shards::{Embedding, Row, unpack};
 
 pub const STAGE: &str = "embed";

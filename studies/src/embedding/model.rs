@@ -7,10 +7,11 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use twinset_common::{Artifact, Digest, Failure, Store, Task, TaskContext};
+use twinset_common::{Artifact, Digest, Failure, Manifest, Store, Task, TaskContext};
 use twinset_models::encoders::{self, Medium, ModelFiles, Origin};
 
-const FILES: &str = "model/";
+/// What the names of a model's files begin with, among a task's inputs or outputs.
+pub const MODEL_FILES: &str = "model/";
 const FETCHED: &str = "fetched-models";
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -53,6 +54,21 @@ impl Model {
             Some(fetched) => Ok(fetched),
             None => Self::locate(store, name, medium, false),
         }
+    }
+
+    /// The text model that a task wrote.
+    pub fn tuned(name: String, task: &Manifest) -> Result<Self, Failure> {
+        let files =
+            task.outputs.iter().filter_map(|(name, file)| Some((name.strip_prefix(MODEL_FILES)?.into(), *file)));
+        let (stored, width): (BTreeMap<_, _>, _) = (files.collect(), usize::deserialize(&task.summary["width"])?);
+        let (revision, recipe) =
+            (Digest::of_json(json!(stored)).to_string(), Recipe { medium: Medium::Text, hub: None });
+        Ok(Self { name, revision, width, recipe, stored })
+    }
+
+    /// A task that opens this model. Its parameters are the [`Recipe`], and then its own.
+    pub fn task(&self, (kind, version): (&str, u32), params: impl Serialize) -> Task {
+        self.with_files(Task::new(kind, version, json!((&self.recipe, params)))).near(Digest::of(&self.revision))
     }
 
     fn fetched(store: &Store, name: &str) -> Result<Option<Self>, Failure> {
@@ -123,7 +139,7 @@ impl Model {
     /// The commit pins a hub model, so fetching it changes no task's key.
     pub fn with_files(&self, mut task: Task) -> Task {
         let files = if self.recipe.hub.is_some() { &mut task.hints.spares } else { &mut task.inputs };
-        files.extend(self.stored.iter().map(|(name, artifact)| (format!("{FILES}{name}"), *artifact)));
+        files.extend(self.stored.iter().map(|(name, artifact)| (format!("{MODEL_FILES}{name}"), *artifact)));
         task
     }
 }
@@ -136,7 +152,7 @@ impl Recipe {
     /// From the node's Hugging Face cache, else from the store, else from the hub.
     pub fn open(&self, context: &dyn TaskContext) -> Result<ModelFiles, Failure> {
         let names = context.task().inputs.keys().chain(context.task().hints.spares.keys());
-        let stored: Vec<_> = names.filter_map(|input| Some((input, input.strip_prefix(FILES)?))).collect();
+        let stored: Vec<_> = names.filter_map(|input| Some((input, input.strip_prefix(MODEL_FILES)?))).collect();
         if let Some(HubFiles { name, commit, files }) = &self.hub {
             match encoders::open_from_hub(name, commit, files, stored.is_empty()) {
                 Ok(files) => return Ok(files),

@@ -9,7 +9,7 @@ use itertools::Itertools;
 use serde::Deserialize;
 use serde_json::Value;
 use twinset_toolkit::{
-    Error, Table, cells,
+    Error, Table, cells, entries,
     export::Grid,
     metrics::{Confusion, mean_and_deviation},
     read_text,
@@ -37,15 +37,6 @@ type Outcomes = BTreeMap<Split, BTreeMap<String, Vec<(Option<bool>, bool)>>>;
 struct Line {
     i: usize,
     pred: Value,
-}
-
-/// The entries of a folder by name.
-fn entries(folder: &Path) -> Result<BTreeMap<String, PathBuf>, Error> {
-    let entries = std::fs::read_dir(folder).map_err(|error| Error::file(folder, error))?.flatten();
-    Ok(entries
-        .map(|entry| (entry.file_name().to_string_lossy().into(), entry.path()))
-        .filter(|(name, _): &(String, _)| !name.starts_with('.'))
-        .collect())
 }
 
 impl Evaluation {

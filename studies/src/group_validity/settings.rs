@@ -2,10 +2,7 @@
 
 mod training;
 
-use std::{
-    collections::BTreeMap,
-    path::{Path, PathBuf},
-};
+use std::{collections::BTreeMap, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 use twinset_common::{Failure, Request};
@@ -145,15 +142,10 @@ impl Settings {
             methods.dedup();
         }
         settings.check().map_err(Failure::Permanent)?;
-        let lies_in_out = |input: &Path| matches!((input.canonicalize(), request.resolved_out()), (Ok(input), Some(out)) if input.starts_with(&out));
-        for input in [Some(&settings.data_dir), settings.model_dir.as_ref()].into_iter().flatten() {
-            if lies_in_out(input) {
-                return Err(Failure::permanent(format!(
-                    "--out would write over the input {}; choose another folder",
-                    input.display()
-                )));
-            }
-        }
+        [&settings.data_dir]
+            .into_iter()
+            .chain(&settings.model_dir)
+            .try_for_each(|input| request.spare_from_out(input))?;
         Ok(settings)
     }
 

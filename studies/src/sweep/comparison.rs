@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use twinset_common::{Blocked, Digest, Failure};
 use twinset_toolkit::{
     export::{Csv, Grid},
-    metrics::mean_and_deviation,
+    metrics::{mean, mean_and_deviation},
 };
 
 use super::grid::{Point, shown};
@@ -31,10 +31,6 @@ struct Judged {
     /// Each method's mean and standard deviation over seeds.
     methods: BTreeMap<String, (f64, f64)>,
     mean: f64,
-}
-
-fn mean(values: impl Iterator<Item = f64>) -> f64 {
-    mean_and_deviation(&values.collect::<Vec<_>>()).0
 }
 
 impl Comparison {

@@ -112,27 +112,8 @@ fn precision_recall(evidence: &Evidence, at: usize) -> Chart {
 }
 
 fn training(method: Method, network: &str, curves: &[Curve]) -> Chart {
-    let mut series = Vec::new();
-    for (at, (_, curve)) in curves.iter().enumerate() {
-        for (name, colour) in [("train", 3), ("validation", 4)] {
-            let losses =
-                curve.iter().map(|epoch| if name == "train" { Some(epoch.train_loss) } else { epoch.val_loss });
-            let points =
-                (1..).zip(losses).filter_map(|(number, loss)| Some((f64::from(number), f64::from(loss?)))).collect();
-            series.push(Series {
-                name: if at == 0 { name.into() } else { String::new() },
-                colour,
-                points,
-                spans: Vec::new(),
-            });
-        }
-    }
-    let (epochs, loss) = series
-        .iter()
-        .flat_map(|series| &series.points)
-        .fold((1.0f64, 1e-3f64), |most, point| (most.0.max(point.0), most.1.max(point.1)));
     let title = format!("Training {method}: {}", if network == "pairs" { "pair classifier" } else { network });
-    Chart { title, x_label: "epoch", y_label: "loss", x: Axis::Whole(1..epochs as i64), y: 0.0..loss * 1.05, series }
+    crate::frame::report::loss_chart(title, curves.iter().map(|(_, curve)| &curve[..]))
 }
 
 fn attention(evidence: &Evidence) -> Chart {

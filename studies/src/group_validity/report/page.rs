@@ -1,7 +1,10 @@
 //! `report.html`.
 
-use maud::{Markup, PreEscaped, html};
-use twinset_toolkit::{export::Grid, page::page};
+use maud::{Markup, html};
+use twinset_toolkit::{
+    export::Grid,
+    page::{failed_runs, figures, page},
+};
 
 use super::{
     charts::Charts,
@@ -10,10 +13,6 @@ use super::{
     uncertainty::{DRAWS, Uncertainty},
 };
 use crate::group_validity::names::{Method, Protocol};
-
-fn figures(charts: &[String]) -> Markup {
-    html! { div.tiles { @for svg in charts { figure { (PreEscaped(svg)) } } } }
-}
 
 fn section(heading: &str, explanation: &str, charts: &[String]) -> Markup {
     html! { @if !charts.is_empty() { h2 { (heading) } p { (explanation) } (figures(charts)) } }
@@ -30,9 +29,7 @@ pub fn render(
     let params = &evidence.params;
     let body = html! {
         p { "Does a group of listings hold two listings of the same product?" }
-        @if !params.missing.is_empty() {
-            div.warning { strong { "These runs failed, and are missing from every figure:" } ul { @for run in &params.missing { li { (run) } } } }
-        }
+        (failed_runs(&params.missing))
         @if let Some(sweep) = &params.sweep { (sweep.html()) }
         h2 { "Results" }
         (summary.f1.html())

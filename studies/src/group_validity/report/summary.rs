@@ -10,7 +10,10 @@ use twinset_toolkit::{
 };
 
 use super::evidence::Evidence;
-use crate::group_validity::names::{Method, Protocol};
+use crate::{
+    frame::report::{summary_header, write_grids},
+    group_validity::names::{Method, Protocol},
+};
 
 type Metric = fn(&Confusion) -> f64;
 const METRICS: [(&str, Metric); 4] = [
@@ -28,14 +31,7 @@ pub struct Summary {
 
 impl Summary {
     pub fn write(context: &dyn TaskContext, evidence: &Evidence) -> Result<Self, Failure> {
-        let metric_names = METRICS.iter().flat_map(|(name, _)| [format!("{name}_mean"), format!("{name}_std")]);
-        let mut csv = Csv::new(
-            ["method", "split", "repeats"]
-                .map(String::from)
-                .into_iter()
-                .chain(metric_names)
-                .chain(["f1_concat".into()]),
-        )?;
+        let mut csv = Csv::new([summary_header(METRICS.map(|(name, _)| name)), vec!["f1_concat".into()]].concat())?;
         // `[method][split][repeat]`
         let mut confusions = Vec::new();
         for method in evidence.runs.keys() {
@@ -73,13 +69,8 @@ impl Summary {
                 (concatenated_f1(repeats), None)
             }),
         };
-        let grids = [&summary.f1, &summary.accuracy, &summary.concatenated];
         context.write("summary.csv", csv.finish()?)?;
-        context.write("summary.md", grids.map(Grid::markdown).join("\n").into_bytes())?;
-        context.write(
-            "summary.tex",
-            format!("% Needs \\usepackage{{booktabs}}.\n{}", grids.map(Grid::latex).join("\n")).into_bytes(),
-        )?;
+        write_grids(context, &[&summary.f1, &summary.accuracy, &summary.concatenated])?;
         Ok(summary)
     }
 }
