@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds a binary that runs on glibc 2.17 (CentOS 7) or later, and prints its path.
+# Builds an archive with the manual, the examples and a binary for glibc 2.17 (CentOS 7) or later, and prints its path.
 #
 #   deploy/build-portable.sh [--cuda]
 #
@@ -31,4 +31,7 @@ if [ "$(printf '%s\n' "$needed" "$glibc" | sort -V | tail -1)" != "$glibc" ]; th
     echo "the binary needs glibc $needed, which is later than $glibc" >&2
     exit 1
 fi
-echo "$binary"
+name="twinset-$(cargo pkgid | sed 's/.*[#@]//')-linux-x86_64${1:+-cuda}"
+tar --create --gzip --file "$CARGO_TARGET_DIR/$name.tar.gz" --owner 0 --group 0 --transform "s,^,$name/," \
+    README.md CHANGELOG.md LICENSE docs data deploy --directory "$(dirname "$binary")" twinset
+echo "$CARGO_TARGET_DIR/$name.tar.gz"

@@ -18,8 +18,8 @@ pub const CALLS: [(&str, f64); 2] = [("llm-none", 0.02), ("llm-low", 0.2)];
 
 // On one core.
 pub const GATHER: [f64; 3] = [64.0, 21.0, 21.0];
-pub const MINING_ENCODED: f64 = 650.0;
-pub const MINING_RAW: f64 = 6900.0;
+pub const MINING_ENCODED: f64 = 15.0;
+pub const MINING_RAW: f64 = 140.0;
 
 /// Sampling, sorting, scoring, collecting and the report.
 pub const SMALL_TASK: f64 = 10.0;

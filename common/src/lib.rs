@@ -17,5 +17,5 @@ pub use store::{
     CANCELLED, Collected, Endpoint, NodeCache, Outcome, Pins, Pulse, Shelf, Store, StoreError, Submission, Submitted,
     Tally,
 };
-pub use study::{Merged, OnReply, Request, Shared, Studies, Study, StudyId, TaskContext};
+pub use study::{Check, Merged, OnReply, Request, Shared, Studies, Study, StudyId, TaskContext};
 pub use task::{Hints, Job, Manifest, Resource, Task, TaskKey};

@@ -92,6 +92,14 @@ pub struct Merged {
     pub record: Value,
 }
 
+/// One thing that a study needs, as `twinset doctor` found it.
+pub struct Check {
+    pub what: String,
+    pub found: Result<String, Failure>,
+    /// What to do if it failed, as the end of a sentence.
+    pub mend: &'static str,
+}
+
 pub trait Study: Sync {
     fn name(&self) -> &'static str;
 
@@ -99,6 +107,16 @@ pub trait Study: Sync {
     /// nor this machine's cache. It reads no more of the data than it must, and gives the models' names.
     fn fetch(&self, _request: &Request, _store: &Store) -> Result<Vec<String>, Failure> {
         Ok(Vec::new())
+    }
+
+    /// The text of a study file for this folder, if it holds this study's kind of data.
+    fn draft(&self, _folder: &Path, _encoding: &str) -> Result<Option<String>, Failure> {
+        Ok(None)
+    }
+
+    /// Tries the settings, and each model and server that they name.
+    fn check(&self, _request: &Request, _store: &Store) -> Vec<Check> {
+        Vec::new()
     }
 
     /// Checks the request and copies its inputs into the store. Returns the brief: all that

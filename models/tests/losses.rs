@@ -187,7 +187,7 @@ fn the_cpu_kernels_agree_with_pytorch() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
+#[cfg_attr(not(feature = "cuda"), ignore = "needs a GPU and --features cuda")]
 fn gpu_kernels_agree_with_pytorch() {
     Case::on(Backend::gpu().unwrap(), 5e-3).check_all(0.15);
 }

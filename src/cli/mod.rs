@@ -1,16 +1,22 @@
 //! Commands and flags.
 
 mod duplicates;
+mod study;
 
 use std::{net::IpAddr, num::NonZeroUsize, path::PathBuf};
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 pub use duplicates::{CheckArgs, DedupeArgs, SharedArgs, TrainArgs};
+pub use study::{GroupArgs, ModelArgs, StudyArgs};
 
 /// Runs machine-learning studies on product data, and loses no work when something fails.
 #[derive(Parser)]
-#[command(version)]
+#[command(
+    version,
+    after_help = "Exit codes: 0 done; 1 an error or an incomplete result; 2 a wrong flag; 3 a worker cannot run its vLLM server; 130 interrupted.\n\
+                  Results go to standard output, and all else to standard error."
+)]
 pub struct Cli {
     /// Where inputs, results and checkpoints are kept: a folder, or s3://bucket/prefix
     #[arg(
@@ -28,8 +34,16 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Look at a data folder, and write a commented study file for it
+    #[command(after_help = "Example:\n  twinset init my-catalog")]
+    Init(InitArgs),
+    /// Check the store, models, data, GPU, cluster and server that a study needs
+    #[command(after_help = "Example:\n  twinset doctor data/example")]
+    Doctor(Box<StudyArgs>),
     /// Run a study here, print its table and write its result folder
-    #[command(after_help = "Example:\n  twinset run data/example --seeds 3")]
+    #[command(
+        after_help = "Examples:\n  twinset run data/example --seeds 3\n  twinset run data/size-fit --study size-fit"
+    )]
     Run(Box<RunArgs>),
     /// Put every listing of a table in a cluster with its duplicates
     #[command(after_help = "Example:\n  twinset dedupe items.csv --out clusters.csv --review review.html")]
@@ -58,22 +72,28 @@ pub enum Command {
     )]
     Evaluate(EvaluateArgs),
     /// Show what a study would compute, what the store has already, and why
+    #[command(after_help = "Example:\n  twinset plan data/example --seeds 20")]
     Plan(Box<StudyArgs>),
     /// Queue a study for the store's coordinator, and print its id
+    #[command(after_help = "Example:\n  twinset submit data/example --wait")]
     Submit(Box<SubmitArgs>),
     /// Run a study as Slurm jobs, with the settings under [slurm] in its file
     #[command(after_help = "Example:\n  twinset slurm study.toml --dry-run")]
     Slurm(Box<SlurmArgs>),
     /// Copy a study's pretrained models into the store, for nodes without internet
+    #[command(after_help = "Example:\n  twinset fetch data/example")]
     Fetch(Box<StudyArgs>),
     /// Show the coordinator, its workers and Slurm jobs, and the latest studies
+    #[command(after_help = "Example:\n  twinset status --json")]
     Status(StatusArgs),
     /// Stop a study. What it has computed stays in the store
+    #[command(after_help = "Example:\n  twinset cancel 3f9a")]
     Cancel {
         /// Its id, or the start of it [default: the one queued study]
         id: Option<String>,
     },
     /// Write a finished study's result folder
+    #[command(after_help = "Example:\n  twinset results --out latest")]
     Results {
         /// Its id, or the start of it [default: the latest study]
         id: Option<String>,
@@ -82,11 +102,32 @@ pub enum Command {
         out: Option<PathBuf>,
     },
     /// Remove from the store what no recent or unfinished study uses
+    #[command(after_help = "Example:\n  twinset gc --older-than 30days --dry-run")]
     Gc(GcArgs),
     /// Schedule the store's studies, once it has no other coordinator
+    #[command(after_help = "Example:\n  twinset coordinator --store /shared/store")]
     Coordinator(CoordinatorArgs),
     /// Work for the store's coordinator. `run` and `embed` start their own workers
+    #[command(after_help = "Example:\n  twinset worker --store /shared/store --device cuda")]
     Worker(WorkerArgs),
+    /// Print a script that makes a shell complete Twinset's commands and flags
+    #[command(after_help = "Example:\n  twinset completions bash >> ~/.bash_completion")]
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+pub struct InitArgs {
+    #[arg(default_value = ".")]
+    pub folder: PathBuf,
+    /// The study that it is for [default: the one that its files suit]
+    #[arg(long, value_name = "NAME")]
+    pub study: Option<String>,
+    /// The file to write [default: study.toml in the folder]
+    #[arg(long, value_name = "FILE.toml")]
+    pub out: Option<PathBuf>,
+    /// The tables' encoding
+    #[arg(long, default_value = "utf-8")]
+    pub encoding: String,
 }
 
 #[derive(Args)]
@@ -165,114 +206,6 @@ pub struct CoordinatorArgs {
     /// The name and folder of the chain of Slurm jobs that this process belongs to
     #[arg(long, hide = true, num_args = 2)]
     pub slurm_chain: Vec<String>,
-}
-
-#[derive(Args)]
-pub struct StudyArgs {
-    /// A study file (TOML) or a data folder
-    #[arg(value_name = "STUDY", required_unless_present_any = ["data_dir", "test_path"])]
-    pub source: Option<PathBuf>,
-    /// group-validity, paraphrase, value-grouping, size-fit or graphs
-    #[arg(long, default_value = "group-validity", value_name = "NAME")]
-    pub study: String,
-    /// For group-validity, any of random, cosine, projection, attention, cross-encoder, llm-none, llm-low, matcher [default: the first four; for other studies, all of theirs]
-    #[arg(long, value_delimiter = ',', value_name = "A,B")]
-    pub methods: Option<Vec<String>>,
-    /// The repeats of every method [default: 10 for group-validity, else 3]
-    #[arg(long, visible_alias = "n-runs", value_name = "N")]
-    pub seeds: Option<u32>,
-    /// `default`, or `original` for the original study's thresholds and batch
-    #[arg(long, value_name = "NAME")]
-    pub protocol: Option<String>,
-    #[command(flatten)]
-    pub models: ModelArgs,
-    /// A cross-encoder, by hub name or folder [default: the study's own]
-    #[arg(long, value_name = "MODEL")]
-    pub cross_encoder_model: Option<String>,
-    #[command(flatten)]
-    pub groups: GroupArgs,
-    /// Try this many even thresholds [default: as the protocol says]
-    #[arg(long, value_name = "N")]
-    pub n_thresholds: Option<usize>,
-    /// Score the models that an earlier run saved there, without training
-    #[arg(long, value_name = "DIR")]
-    pub model_dir: Option<PathBuf>,
-    /// An OpenAI-compatible endpoint, in place of the workers' own vLLM servers. Its key comes from TWINSET_LLM_API_KEY or OPENAI_API_KEY
-    #[arg(long, value_name = "URL")]
-    pub base_url: Option<String>,
-    /// The language model [default: google/gemma-4-26b-a4b-it]
-    #[arg(long, value_name = "NAME")]
-    pub model: Option<String>,
-    /// The most calls in flight to one server [default: as many as it takes, up to 4096]
-    #[arg(long, value_name = "N")]
-    pub workers: Option<usize>,
-    /// Where models run [default: cpu; for `slurm`, cuda if the study file asks for GPUs]
-    #[arg(long, value_enum)]
-    pub device: Option<Device>,
-    #[command(flatten)]
-    pub graphs: GraphArgs,
-}
-
-#[derive(Args)]
-pub struct GraphArgs {
-    /// For graphs: the one test file to predict
-    #[arg(long = "test_path", alias = "test-path", value_name = "FILE")]
-    pub test_path: Option<PathBuf>,
-    /// For graphs: its training file. Without it, nothing is trained
-    #[arg(long = "train_path", alias = "train-path", value_name = "FILE", requires = "test_path")]
-    pub train_path: Option<PathBuf>,
-    /// For graphs: a .model file to start from, in place of pretraining
-    #[arg(long = "external_pretrained_model", alias = "external-pretrained-model", value_name = "FILE")]
-    pub pretrained: Option<PathBuf>,
-    /// For graphs: results go to DIR/<set>. Predicting alone reads the models there, and writes DIR/<set>_predicted
-    #[arg(long = "base_output_dir", alias = "base-output-dir", value_name = "DIR")]
-    pub base_output_dir: Option<PathBuf>,
-}
-
-impl GraphArgs {
-    /// What `--base_output_dir` comes to: the result folder, and any folder of models to predict with.
-    pub fn folders(&self) -> (Option<PathBuf>, Option<PathBuf>) {
-        let (Some(base), Some(test)) = (&self.base_output_dir, &self.test_path) else {
-            return (self.base_output_dir.clone(), None);
-        };
-        let set = twinset_studies::set_of(&std::path::absolute(test).unwrap_or_else(|_| test.clone()));
-        match self.train_path {
-            Some(_) => (Some(base.join(set)), None),
-            None => (Some(base.join(format!("{set}_predicted"))), self.pretrained.is_none().then(|| base.join(set))),
-        }
-    }
-}
-
-#[derive(Args)]
-pub struct ModelArgs {
-    /// A sentence-transformers model, by hub name or folder [default: sentence-transformers/LaBSE]
-    #[arg(long, value_name = "MODEL")]
-    pub text_model: Option<String>,
-    /// A CLIP or DINOv2 model, by hub name or folder [default: patrickjohncyh/fashion-clip]
-    #[arg(long, value_name = "MODEL")]
-    pub image_model: Option<String>,
-    /// What not to read: title, description, image, price, market, colour or department
-    #[arg(long, value_delimiter = ',', value_name = "A,B")]
-    pub leave_out: Option<Vec<String>>,
-    /// The tables' encoding, such as windows-1252 [default: utf-8]
-    #[arg(long, value_name = "NAME")]
-    pub encoding: Option<String>,
-}
-
-#[derive(Args)]
-pub struct GroupArgs {
-    /// The catalog's folder [default: the study file's]
-    #[arg(long, value_name = "DIR")]
-    pub data_dir: Option<PathBuf>,
-    /// The sizes of group to score [default: 5 6 7 8 9 10]
-    #[arg(long, value_delimiter = ',', num_args = 1.., value_name = "N")]
-    pub group_sizes: Option<Vec<usize>>,
-    /// Skip the hard and category splits
-    #[arg(long)]
-    pub no_custom: bool,
-    /// Score only the first groups of each split
-    #[arg(long, value_name = "N")]
-    pub max_rows: Option<usize>,
 }
 
 #[derive(Args)]

@@ -1,8 +1,10 @@
 //! What each command does.
 
 mod coordinator;
+mod doctor;
 mod duplicates;
 mod gc;
+mod init;
 mod plan;
 mod slurm;
 mod slurm_job;
@@ -12,6 +14,7 @@ mod submitted;
 mod worker;
 
 use anyhow::Result;
+use clap::CommandFactory;
 use twinset_studies::{Evaluation, evaluate_pairs};
 
 use crate::{
@@ -28,7 +31,11 @@ pub fn execute(Cli { store, command }: Cli) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     // These have nothing to save, so a signal may end them at once.
     let stop = match command {
-        Command::Status(_) | Command::Evaluate(_) | Command::Cancel { .. } | Command::Results { .. } => Stop::default(),
+        Command::Status(_)
+        | Command::Init(_)
+        | Command::Evaluate(_)
+        | Command::Cancel { .. }
+        | Command::Results { .. } => Stop::default(),
         _ => Stop::on_signals(runtime.handle())?,
     };
     let site = Site { location: store, runtime: runtime.handle().clone(), stop };
@@ -46,6 +53,14 @@ pub fn execute(Cli { store, command }: Cli) -> Result<()> {
 
 fn dispatch(command: Command, site: &Site) -> Result<()> {
     match command {
+        Command::Init(args) => init::init(args),
+        Command::Doctor(args) => doctor::doctor(*args, site),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "twinset", &mut script);
+            print(String::from_utf8(script)?);
+            Ok(())
+        }
         Command::Run(args) => start::run(*args, site),
         Command::Llm(args) => start::llm(*args, site),
         Command::Evaluate(EvaluateArgs { folders, gold: Some(gold), .. }) => {

@@ -32,6 +32,8 @@ struct Scripts {
 pub enum Submitting {
     Usual,
     DryRun,
+    /// Only ask Slurm whether it would accept the jobs.
+    Trial,
     IntakeInJob,
 }
 
@@ -96,6 +98,9 @@ pub fn order(
             .with_context(|| format!("the {role} job was not accepted (see {})", draft.display()))?;
     }
     std::fs::remove_file(draft).ok();
+    if how == Submitting::Trial {
+        return Ok(());
+    }
 
     (request.source, request.study_file) = (absolute(&request.source)?, Some(source.text));
     request.device = if cuda { Device::Cuda } else { Device::Cpu }.into();

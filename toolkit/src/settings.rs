@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use toml::de::{DeTable, Deserializer, ValueDeserializer};
 
@@ -61,6 +61,10 @@ impl Source {
         settings.try_into().map_err(|error| Error::Flag(explained(error.message())))
     }
 
+    pub fn has_table(&self, name: &str) -> bool {
+        DeTable::parse(&self.text).is_ok_and(|tables| tables.get_ref().contains_key(name))
+    }
+
     /// One of the common tables.
     pub fn table<T: DeserializeOwned + Default>(&self, name: &str) -> Result<T> {
         let table = DeTable::parse(&self.text).map_err(self.located())?.get_mut().remove(name);
@@ -85,6 +89,18 @@ impl Source {
             _ => self.folder.join(path).components().collect(),
         }
     }
+}
+
+/// A study file that shows these defaults as comments, and sets only an `encoding` that differs from theirs.
+pub fn commented(defaults: &impl Serialize, encoding: &str) -> Result<String> {
+    let chosen = format!("encoding = {}", toml::Value::from(encoding));
+    let shown = |line: &str| match line.split_once(" = ") {
+        Some(("data_dir", _)) => String::new(),
+        Some(("encoding", _)) if line != chosen => format!("{chosen}\n"),
+        Some(_) => format!("# {line}\n"),
+        None => format!("{line}\n"),
+    };
+    Ok(toml::to_string(defaults).map_err(Error::output("the settings"))?.lines().map(shown).collect())
 }
 
 /// Turns serde's "unknown field `a`, expected one of `b`, `c`" into advice.

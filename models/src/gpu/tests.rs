@@ -61,7 +61,6 @@ fn check_inference_too(name: &str, shapes: &[&[usize]], layer: impl Fn(&dyn Ops,
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn gpu_transformer_operations_agree_with_plain_candle() {
     for (activation, width) in [(Activation::None, 19), (Activation::Gelu, 48), (Activation::QuickGelu, 48)] {
         check_inference_too("linear", &[&[TOKENS, 40], &[width, 40], &[width], &[TOKENS, width]], |ops, inputs| {
@@ -80,7 +79,6 @@ fn gpu_transformer_operations_agree_with_plain_candle() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn gpu_training_layers_agree_with_plain_candle() {
     let (dropout, shape) = (Dropout { rate: 0.3, seed: 77 }, &[TOKENS, 21][..]);
     check("dropout", &[shape], |backend, _, inputs| layers::dropout(backend, &inputs[0], dropout));

@@ -7,7 +7,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use twinset_common::{Artifact, Digest, Failure, Manifest, Store, Task, TaskContext};
+use twinset_common::{Artifact, Check, Digest, Failure, Manifest, Store, Task, TaskContext};
 use twinset_models::encoders::{self, Medium, ModelFiles, Origin};
 
 /// What the names of a model's files begin with, among a task's inputs or outputs.
@@ -53,6 +53,14 @@ impl Model {
         {
             Some(fetched) => Ok(fetched),
             None => Self::locate(store, name, medium, false),
+        }
+    }
+
+    pub fn check(store: &Store, name: &str, medium: Medium) -> Check {
+        Check {
+            what: format!("model {name}"),
+            found: Self::take_in(store, name, Some(medium)).map(|model| format!("revision {:.8}", model.revision)),
+            mend: "check the name, or run `twinset fetch` with this store on a machine that reaches the hub",
         }
     }
 

@@ -10,12 +10,13 @@ pub mod saved;
 mod settings;
 pub mod tuning;
 
-use std::{marker::PhantomData, sync::Arc};
+use std::{collections::BTreeSet, marker::PhantomData, path::Path, sync::Arc};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
-use twinset_common::{Blocked, Digest, Failure, Manifest, Merged, Planner, Request, Store, Study, TaskContext};
+use twinset_common::{Blocked, Check, Digest, Failure, Manifest, Merged, Planner, Request, Store, Study, TaskContext};
 use twinset_models::encoders::Medium;
+use twinset_toolkit::settings::commented;
 
 use crate::{
     embedding::Model,
@@ -37,10 +38,13 @@ pub trait Design: Sync {
     /// The settings and tables that reading the data does not depend on.
     const TUNING: &[&str];
     /// It has `data_dir`, `methods` and `seeds`. Names that end in `_dir` or `_path` are paths, and in `_model` models.
-    type Settings: Clone + Serialize + DeserializeOwned;
+    type Settings: Clone + Default + Serialize + DeserializeOwned;
     type Method: Copy + Ord + Serialize + DeserializeOwned;
     /// What planning needs to know of the data.
     type Inputs: Serialize + DeserializeOwned;
+
+    /// Whether a folder holds this study's kind of data, for `twinset init`.
+    fn recognises(folder: &Path, encoding: &str) -> bool;
 
     /// The pretrained text models that it needs.
     fn models(_settings: &Self::Settings) -> Vec<&str> {
@@ -82,8 +86,19 @@ impl<D: Design> Study for Framed<D> {
 
     fn fetch(&self, request: &Request, store: &Store) -> Result<Vec<String>, Failure> {
         let points = sweep::settings::<Self>(&settings::with_a_folder(request)?)?;
-        let names = std::collections::BTreeSet::from_iter(points.iter().flat_map(|(_, settings)| D::models(settings)));
+        let names = BTreeSet::from_iter(points.iter().flat_map(|(_, settings)| D::models(settings)));
         names.into_iter().map(|name| Model::fetch(store, name, Medium::Text).map(|()| name.into())).collect()
+    }
+
+    fn draft(&self, folder: &Path, encoding: &str) -> Result<Option<String>, Failure> {
+        Ok(D::recognises(folder, encoding).then(|| commented(&D::Settings::default(), encoding)).transpose()?)
+    }
+
+    fn check(&self, request: &Request, store: &Store) -> Vec<Check> {
+        sweep::check::<Self>(settings::with_a_folder(request).as_ref().unwrap_or(request), |points| {
+            let names = BTreeSet::from_iter(points.iter().flat_map(D::models));
+            names.into_iter().map(|name| Model::check(store, name, Medium::Text)).collect()
+        })
     }
 
     fn take_in(&self, request: &Request, store: &Store) -> Result<Value, Failure> {

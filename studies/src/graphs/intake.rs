@@ -20,7 +20,7 @@ pub fn set_of(file: &Path) -> String {
 }
 
 /// Each set's training file and test file.
-fn find(settings: &Settings) -> Result<BTreeMap<String, [Option<PathBuf>; 2]>, Failure> {
+pub fn find(settings: &Settings) -> Result<BTreeMap<String, [Option<PathBuf>; 2]>, Failure> {
     let mut sets = BTreeMap::new();
     for folder in [settings.data_dir.clone()].into_iter().chain(entries(&settings.data_dir)?.into_values()) {
         let files = ["train", "test"].map(|part| {

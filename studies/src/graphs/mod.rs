@@ -6,7 +6,7 @@ mod settings;
 mod stage;
 mod vote;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -48,6 +48,10 @@ impl Design for Graphs {
     type Settings = Settings;
     type Method = Method;
     type Inputs = Inputs;
+
+    fn recognises(folder: &Path, _: &str) -> bool {
+        intake::find(&Settings { data_dir: folder.into(), ..Settings::default() }).is_ok()
+    }
 
     fn take_in(settings: &Settings, intake: &mut Intake<Method>) -> Result<Inputs, Failure> {
         intake::take_in(settings, intake)

@@ -4,6 +4,7 @@ pub mod brief;
 pub mod catalog;
 mod cross_encoder;
 pub mod data;
+mod draft;
 mod encoder;
 mod evaluate;
 pub mod inputs;
@@ -24,9 +25,11 @@ pub mod settings;
 mod side;
 pub mod vectors;
 
+use std::path::Path;
+
 use serde::Deserialize;
 use serde_json::Value;
-use twinset_common::{Blocked, Failure, Merged, Planned, Planner, Request, Store, Study, TaskContext};
+use twinset_common::{Blocked, Check, Failure, Merged, Planned, Planner, Request, Store, Study, TaskContext};
 
 use crate::{
     embedding,
@@ -45,6 +48,20 @@ impl Study for GroupValidity {
 
     fn fetch(&self, request: &Request, store: &Store) -> Result<Vec<String>, Failure> {
         vectors::fetch_models(sweep::settings::<Self>(request)?.into_iter().map(|(_, settings)| settings), None, store)
+    }
+
+    fn draft(&self, folder: &Path, encoding: &str) -> Result<Option<String>, Failure> {
+        draft::draft(folder, encoding)
+    }
+
+    fn check(&self, request: &Request, store: &Store) -> Vec<Check> {
+        sweep::check::<Self>(request, |points| {
+            // If the catalog cannot be read, the check of the data says so.
+            let models = vectors::needed_models(points.iter().cloned(), None).unwrap_or_default();
+            let asks = points[0].methods.iter().flatten().any(|method| method.is_llm());
+            let models = models.iter().map(|(name, medium)| embedding::Model::check(store, name, *medium));
+            models.chain(asks.then(|| llm::check(&points[0].llm, store))).collect()
+        })
     }
 
     fn take_in(&self, request: &Request, store: &Store) -> Result<Value, Failure> {

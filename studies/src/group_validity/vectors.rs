@@ -74,7 +74,16 @@ pub fn fetch_models(
     table: Option<&Path>,
     store: &Store,
 ) -> Result<Vec<String>, Failure> {
-    let (mut fetched, mut media) = (Vec::new(), None);
+    let fetch =
+        |(name, medium): (String, Medium)| Model::fetch(store, &name, medium).map_err(advise(medium)).map(|()| name);
+    needed_models(all, table)?.into_iter().map(fetch).collect()
+}
+
+pub fn needed_models(
+    all: impl Iterator<Item = Settings>,
+    table: Option<&Path>,
+) -> Result<Vec<(String, Medium)>, Failure> {
+    let (mut needed, mut media) = (Vec::new(), None);
     for settings in all {
         let media = match &mut media {
             Some(media) => media,
@@ -91,13 +100,12 @@ pub fn fetch_models(
         });
         let tunes = asks_for(|method| method == Method::CrossEncoder) == Some(true) && settings.model_dir.is_none();
         for (name, medium) in encoders.chain(tunes.then_some((&settings.cross_encoder_model, Medium::Text))) {
-            if !fetched.contains(name) {
-                Model::fetch(store, name, medium).map_err(advise(medium))?;
-                fetched.push(name.clone());
+            if needed.iter().all(|(known, _)| known != name) {
+                needed.push((name.clone(), medium));
             }
         }
     }
-    Ok(fetched)
+    Ok(needed)
 }
 
 fn pack_rows(catalog: &Catalog, pinned: Option<&Pinned>, store: &Store, brief: &mut Brief) -> Result<(), Failure> {

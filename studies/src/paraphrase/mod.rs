@@ -8,7 +8,7 @@ mod settings;
 mod shortlist;
 mod tune;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -51,6 +51,11 @@ impl Design for Paraphrase {
     type Settings = Settings;
     type Method = Method;
     type Inputs = Inputs;
+
+    fn recognises(folder: &Path, _: &str) -> bool {
+        twinset_toolkit::Table::all_in(folder, |name| name.ends_with("sentences"))
+            .is_ok_and(|tables| !tables.is_empty())
+    }
 
     fn models(settings: &Settings) -> Vec<&str> {
         let second = settings.methods.contains(&Method::TwoStage).then_some(&*settings.cross_encoder_model);

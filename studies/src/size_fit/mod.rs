@@ -10,7 +10,7 @@ mod score;
 mod settings;
 mod train;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use rand::{SeedableRng, seq::SliceRandom};
 use rand_chacha::ChaCha8Rng;
@@ -47,6 +47,11 @@ impl Design for SizeFit {
     type Settings = Settings;
     type Method = Method;
     type Inputs = Inputs;
+
+    fn recognises(folder: &Path, encoding: &str) -> bool {
+        let has_outcomes = |(_, path): &(String, std::path::PathBuf)| Table::glance(path, encoding, &["fit"]).is_ok();
+        Table::all_with_json_in(folder).is_ok_and(|tables| tables.iter().any(has_outcomes))
+    }
 
     fn take_in(settings: &Settings, intake: &mut Intake<Method>) -> Result<Inputs, Failure> {
         let (folders, parts) = (intake.saved_folders(), read_parts(settings, intake)?);
@@ -97,7 +102,7 @@ fn read_parts(settings: &Settings, intake: &mut Intake<Method>) -> Result<BTreeM
         Some(table) => BTreeMap::from([("all".to_string(), table.clone())]),
         None => Table::all_with_json_in(folder)?.into_iter().collect(),
     };
-    let mut read = |path: &std::path::Path, needs| {
+    let mut read = |path: &Path, needs| {
         intake.used(path);
         purchases::read(&Table::read(path, &settings.encoding, "item_id")?, needs)
     };

@@ -7,7 +7,7 @@ mod grid;
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
-use twinset_common::{Blocked, Failure, Merged, Planner, Request, Store};
+use twinset_common::{Blocked, Check, Failure, Merged, Planner, Request, Store};
 use twinset_toolkit::{Error, settings::Source};
 
 pub use comparison::{Comparison, Validation};
@@ -63,6 +63,14 @@ pub fn settings<S: Sweepable>(request: &Request) -> Result<Vec<(Point, S::Settin
         }
     };
     grid::points(&source, &request.overrides, S::FIXED)?.into_iter().map(read).collect()
+}
+
+/// Checks the settings and, if they are sound, what `needs` makes of each point's.
+pub fn check<S: Sweepable>(request: &Request, needs: impl FnOnce(&[S::Settings]) -> Vec<Check>) -> Vec<Check> {
+    let points = settings::<S>(request).map(|points| Vec::from_iter(points.into_iter().map(|(_, settings)| settings)));
+    let others = points.as_deref().map(needs).unwrap_or_default();
+    let (found, mend) = (points.map(|_| "they are valid".into()), "correct the study file or the flag");
+    [Check { what: "settings".into(), found, mend }].into_iter().chain(others).collect()
 }
 
 pub fn take_in<S: Sweepable>(request: &Request, store: &Store) -> Result<Value, Failure> {

@@ -9,7 +9,7 @@ mod place;
 mod score;
 mod settings;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -44,6 +44,10 @@ impl Design for ValueGrouping {
     type Settings = Settings;
     type Method = Method;
     type Inputs = Inputs;
+
+    fn recognises(folder: &Path, _: &str) -> bool {
+        folder.join("seed").is_dir()
+    }
 
     fn models(settings: &Settings) -> Vec<&str> {
         vec![&settings.text_model]

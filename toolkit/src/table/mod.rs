@@ -97,8 +97,8 @@ impl Table {
     }
 
     /// Only its first rows, for a guess that must not take longer for a large file.
-    pub fn glance(path: &Path, encoding: &str, key: &str) -> Result<Self> {
-        Self::open(path, encoding, &[key], 5000).map_err(|cause| Error::file(path, cause))
+    pub fn glance(path: &Path, encoding: &str, keys: &[&str]) -> Result<Self> {
+        Self::open(path, encoding, keys, 5000).map_err(|cause| Error::file(path, cause))
     }
 
     fn open(path: &Path, encoding: &str, keys: &[&str], most_rows: usize) -> Result<Self, Box<dyn std::error::Error>> {

@@ -16,6 +16,7 @@ use twinset_common::Failure;
 use twinset_models::encoders::Medium;
 use twinset_toolkit::{Error, Table};
 
+pub use listings::tables;
 pub use parts::split_by_product;
 pub use ready_made::ReadyMade;
 
@@ -83,7 +84,7 @@ pub fn media(settings: &Settings, table: Option<&Path>) -> Result<Vec<Medium>, F
     let mut has_images = columns.image.as_ref().map_or(folder.join("images").is_dir(), |column| !column.is_empty());
     let tables = table.map_or_else(|| listings::tables(folder), |table| Ok(Some(vec![(None, table.into())])))?;
     for (_, table) in tables.ok_or_else(|| no_listings(folder))? {
-        let table = Table::glance(&table, &settings.encoding, id)?;
+        let table = Table::glance(&table, &settings.encoding, &[id])?;
         has_images |= table
             .column(column)
             .into_iter()

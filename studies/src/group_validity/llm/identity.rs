@@ -132,7 +132,7 @@ fn endpoint_revision(base_url: &str, model: &str, stated: Option<&str>, store: &
     Ok(stated.map_or(seen, String::from))
 }
 
-fn list_models(base_url: &str) -> Result<(u16, String), String> {
+pub fn list_models(base_url: &str) -> Result<(u16, String), String> {
     let ask = async {
         let client =
             reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).timeout(PATIENCE).build()?;

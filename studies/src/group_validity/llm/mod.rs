@@ -14,7 +14,7 @@ mod verdict;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use twinset_common::{
-    Artifact, Blocked, Digest, Failure, Planned, Planner, Store, Task,
+    Artifact, Blocked, Check, Digest, Failure, Planned, Planner, Store, Task,
     llm::{LlmHints, Server, Service},
 };
 
@@ -46,6 +46,19 @@ pub struct LlmBrief {
     groups: usize,
     members: usize,
     listing_chars: f64,
+}
+
+/// An endpoint must answer now, even if the store remembers it.
+pub fn check(settings: &LlmSettings, store: &Store) -> Check {
+    let found = || {
+        if let Server::Endpoint { base_url } = settings.service()?.server {
+            identity::list_models(&base_url)
+                .map_err(|cause| Failure::permanent(format!("cannot reach {base_url}: {cause}")))?;
+        }
+        Ok(LlmBrief::new(settings, store)?.identity)
+    };
+    let mend = "start the server, and check --base-url, --model and TWINSET_LLM_API_KEY; docs/llm.md has the rest";
+    Check { what: "language model".into(), found: found(), mend }
 }
 
 impl LlmBrief {
