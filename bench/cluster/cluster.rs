@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use rand::Rng;
+use rand::RngExt;
 use rand_chacha::ChaCha8Rng;
 use twinset_common::{Failure, Job, StudyId};
 use twinset_coordinator::{

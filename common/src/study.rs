@@ -195,7 +195,7 @@ impl dyn TaskContext + '_ {
     }
 
     pub fn write_value(&self, output: &str, value: &impl Serialize) -> Result<(), Failure> {
-        self.write(output, postcard::to_stdvec(value)?)
+        self.write(output, postcard::to_vec(value)?)
     }
 
     /// [`TaskContext::shared`], typed. `key` must cover all that `load` depends on.

@@ -117,10 +117,10 @@ impl<'a> Steps<'a> {
             return Ok(postcard::from_bytes(result)?);
         }
         let result = step();
-        self.results.extend(result.as_ref().ok().map(postcard::to_stdvec).transpose()?);
+        self.results.extend(result.as_ref().ok().map(postcard::to_vec).transpose()?);
         if self.results.len() > self.saved && (result.is_err() || self.context.wants_checkpoint()) {
             self.saved = self.results.len();
-            self.context.save_checkpoint(self.saved as u64, postcard::to_stdvec(&self.results)?)?;
+            self.context.save_checkpoint(self.saved as u64, postcard::to_vec(&self.results)?)?;
         }
         result
     }

@@ -2,7 +2,7 @@
 
 use std::{thread::sleep, time::Duration};
 
-use rand::{Rng, SeedableRng};
+use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use crate::{

@@ -1,6 +1,6 @@
 //! Resampling.
 
-use rand::{Rng, SeedableRng};
+use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use crate::metrics::Confusion;

@@ -164,7 +164,7 @@ fn keep_best(best: &mut Vec<Neighbour>, k: usize, similarities: &[f32], rows: &[
 mod tests {
     use std::sync::atomic::{AtomicUsize, Ordering};
 
-    use rand::{Rng, SeedableRng};
+    use rand::{RngExt, SeedableRng};
     use rand_chacha::ChaCha8Rng;
 
     use super::*;

@@ -1,7 +1,7 @@
 //! Seeded properties: whatever is written in a usual way is read back as it was.
 
 use itertools::Itertools;
-use rand::{Rng, SeedableRng, seq::IndexedRandom};
+use rand::{RngExt, SeedableRng, seq::IndexedRandom};
 use rand_chacha::ChaCha8Rng;
 use twinset_toolkit::{
     cells, npy,

@@ -165,7 +165,7 @@ fn to_json(record: &impl Serialize) -> Result<Bytes> {
 }
 
 fn to_binary(value: &impl Serialize) -> Result<Vec<u8>> {
-    postcard::to_stdvec(value).map_err(|error| StoreError::Encoding(error.to_string()))
+    postcard::to_vec(value).map_err(|error| StoreError::Encoding(error.to_string()))
 }
 
 fn unreadable(name: &str, cause: impl ToString) -> StoreError {

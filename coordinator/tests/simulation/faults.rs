@@ -1,6 +1,6 @@
 //! What goes wrong.
 
-use rand::{Rng, seq::IteratorRandom};
+use rand::{RngExt, seq::IteratorRandom};
 use twinset_common::{Digest, Failure};
 use twinset_coordinator::scheduler::{Event, Scheduler, WorkerId};
 

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use rand::{Rng, SeedableRng};
+use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde_json::json;
 use twinset_common::{Digest, Failure, Job, Resource, StudyId, Task, TaskKey};

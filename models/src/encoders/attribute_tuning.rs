@@ -5,7 +5,7 @@ use candle_nn::ops::log_softmax;
 use rand_chacha::ChaCha8Rng;
 use serde::{Deserialize, Serialize};
 
-use super::{FineTuning, ModelFiles, bert::Tokens, trainable::Trainable};
+use super::{FineTuning, ModelFiles, trainable::Trainable, words::Tokens};
 use crate::{
     Backend, Result, Rows,
     training::{

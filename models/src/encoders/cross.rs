@@ -6,10 +6,11 @@ use candle_core::Tensor;
 
 use super::{
     ModelFiles,
-    bert::{Bert, Tokens, WEIGHTS, WORDS, Words},
+    bert::{Bert, WEIGHTS, WORDS},
     pretrained::Pretrained,
     sentence_config::SentenceConfig,
     text::to_host,
+    words::{Tokens, Words},
 };
 use crate::{
     Backend, Error, Result,

@@ -7,9 +7,10 @@ use rayon::prelude::*;
 
 use super::{
     FineTuning, ModelFiles,
-    bert::{self, Tokens},
+    bert::{self},
     cross::{Network, head_names},
     trainable::{LONGEST_GRADIENT, Trainable},
+    words::Tokens,
 };
 use crate::{
     Backend, Error, Result,
@@ -94,8 +95,9 @@ impl Tuned {
 
 impl Objective for Tuned {
     fn batches(&self, rng: &mut ChaCha8Rng) -> Vec<Vec<u32>> {
-        let mut examples: Vec<u32> =
-            (0..self.train.tokens.len() as u32 / 2).map(|pair| 2 * pair + rand::Rng::random_range(rng, 0..2)).collect();
+        let mut examples: Vec<u32> = (0..self.train.tokens.len() as u32 / 2)
+            .map(|pair| 2 * pair + rand::RngExt::random_range(rng, 0..2))
+            .collect();
         examples.shuffle(rng);
         examples.chunks(self.model.tuning.batch_size).map(Vec::from).collect()
     }
@@ -116,9 +118,13 @@ impl Objective for Tuned {
 
     fn validation_loss(&self) -> Result<Option<f32>> {
         let all: Vec<u32> = (0..self.val.tokens.len() as u32).step_by(2).collect();
-        let (count, share) = self.shares(&self.val, &all, Dropout::default())?;
-        let losses = (0..count).into_par_iter().with_max_len(1).map(|at| Ok(share(at)?.to_scalar::<f32>()?));
-        let losses: Vec<f32> = losses.collect::<Result<_>>()?;
-        Ok((!all.is_empty()).then(|| losses.iter().sum()))
+        let mut mean = 0.0;
+        // A batch at a time, so that validation needs no more memory than a step.
+        for batch in all.chunks(self.model.tuning.batch_size) {
+            let (count, share) = self.shares(&self.val, batch, Dropout::default())?;
+            let losses = (0..count).into_par_iter().with_max_len(1).map(|at| Ok(share(at)?.to_scalar::<f32>()?));
+            mean += losses.collect::<Result<Vec<f32>>>()?.iter().sum::<f32>() * batch.len() as f32 / all.len() as f32;
+        }
+        Ok((!all.is_empty()).then_some(mean))
     }
 }

@@ -15,6 +15,7 @@ mod text;
 mod trainable;
 mod transformer;
 mod vision;
+mod words;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 

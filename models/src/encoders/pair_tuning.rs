@@ -4,7 +4,7 @@ use candle_core::Tensor;
 use rand_chacha::ChaCha8Rng;
 use serde::{Deserialize, Serialize};
 
-use super::{FineTuning, LabelledPairs, ModelFiles, bert::Tokens, trainable::Trainable};
+use super::{FineTuning, LabelledPairs, ModelFiles, trainable::Trainable, words::Tokens};
 use crate::{
     Backend, Error, Result,
     training::{

@@ -2,10 +2,11 @@
 
 use super::{
     ModelFiles,
-    bert::{Bert, Tokens, WEIGHTS, WORDS, Words},
+    bert::{Bert, WEIGHTS, WORDS},
     pretrained::Pretrained,
     sentence_config::SentenceConfig,
     text::to_host,
+    words::{Tokens, Words},
 };
 use crate::{Backend, Error, Result, kernels::dot, training::layers::Dropout};
 

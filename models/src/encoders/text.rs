@@ -4,9 +4,10 @@ use candle_core::{DType, Device, Tensor};
 
 use super::{
     ModelFiles,
-    bert::{Bert, Tokens, WEIGHTS, WORDS, Words},
+    bert::{Bert, WEIGHTS, WORDS},
     pretrained::Pretrained,
     sentence_config::{Pooling, SentenceConfig, Step},
+    words::{Tokens, Words},
 };
 use crate::{
     Backend, Error, Result,

@@ -7,9 +7,10 @@ use serde_json::{Value, json};
 
 use super::{
     ModelFiles,
-    bert::{self, Bert, Tokens, WEIGHTS, WORDS, Words},
+    bert::{self, Bert, WEIGHTS, WORDS},
     pretrained::Pretrained,
     sentence_config::SentenceConfig,
+    words::{Tokens, Words},
 };
 use crate::{
     Backend, Result,

@@ -1,7 +1,7 @@
 //! Each kernel against plain Candle on the CPU, forwards and backwards.
 
 use candle_core::{DType, Device, Result, Tensor, Var};
-use rand::{Rng, SeedableRng};
+use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use crate::{

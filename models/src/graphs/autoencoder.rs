@@ -1,7 +1,7 @@
 //! The variational side task: from its nodes' states, a graph's edges and their features should be recoverable.
 
 use candle_core::Tensor;
-use rand::{Rng, SeedableRng};
+use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::{GraphShape, network::Pass};

@@ -126,8 +126,13 @@ impl GraphNet {
         graphs: &[&Graph],
         work: impl Fn(&[&Graph], Pass) -> Result<Vec<T>> + Sync,
     ) -> Result<Vec<T>> {
-        let each =
-            self.chunks(graphs).into_par_iter().map(|graphs| work(graphs, self.forward(graphs, Dropout::default())?));
+        // A GPU holds one chunk at a time.
+        let run = if self.backend.device().is_cuda() { usize::MAX } else { 1 };
+        let each = self
+            .chunks(graphs)
+            .into_par_iter()
+            .with_min_len(run)
+            .map(|graphs| work(graphs, self.forward(graphs, Dropout::default())?));
         Ok(each.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
     }
 

@@ -1,7 +1,7 @@
 //! Every kernel that this processor can run, against plain arithmetic, on seeded awkward shapes.
 
 use candle_core::{Device, Tensor};
-use rand::{Rng, SeedableRng};
+use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::*;

@@ -68,7 +68,9 @@ pub fn first_tokens(x: &Tensor, lengths: &[usize]) -> Result<Tensor> {
 /// Some of a matrix's rows.
 pub fn pick(x: &Tensor, rows: impl Iterator<Item = u32>) -> Result<Tensor> {
     // Candle works out this gradient on a GPU with one thread for each column.
-    on_a_gpu!(x, sparse_product(&crate::training::SparseRows::picking(rows), x) if x.track_op());
+    if x.device().is_cuda() && x.track_op() {
+        return crate::training::SparseRows::picking(rows).times(&Backend::Plain(x.device().clone()), x);
+    }
     x.index_select(&Tensor::from_iter(rows, x.device())?, 0)
 }
 

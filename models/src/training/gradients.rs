@@ -77,7 +77,10 @@ impl Gradients {
 
     /// Shortens them, taken as one vector, to `longest`.
     pub fn clipped(self, longest: f32) -> Result<Self> {
-        Ok(Self { factor: (longest / (self.squares()?.sqrt() + 1e-6)).min(1.0), ..self })
+        let length = self.squares()?.sqrt();
+        // The training loop stops at a loss that is no number, before such a gradient reaches the weights.
+        let loss = if length.is_finite() { self.loss } else { f32::NAN };
+        Ok(Self { loss, factor: (longest / (length + 1e-6)).min(1.0), ..self })
     }
 
     fn squares(&self) -> candle_core::Result<f32> {

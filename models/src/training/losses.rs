@@ -135,7 +135,7 @@ fn blocked_contrastive(z: Rows, classmates: &[&[usize]], scale: f32, with_gradie
 #[cfg(test)]
 mod tests {
     use candle_core::{Device, Var};
-    use rand::{Rng, SeedableRng};
+    use rand::{RngExt, SeedableRng};
 
     use super::*;
 

@@ -157,7 +157,7 @@ fn copies(context: &dyn TaskContext, texts: &[Text], sides: &[Side]) -> Result<V
         let photo = photos.get(row as usize).copied().flatten();
         if text.title.chars().any(char::is_alphanumeric) || photo.is_some() {
             let first = *firsts
-                .entry(Digest::of(postcard::to_stdvec(&(&text.title, &text.description, side, photo))?))
+                .entry(Digest::of(postcard::to_vec(&(&text.title, &text.description, side, photo))?))
                 .or_insert(row);
             copies.extend((first != row).then_some([first, row]));
         }

@@ -46,7 +46,7 @@ pub struct ModelFile {
 impl ModelFile {
     pub fn bytes(mut self) -> Result<Vec<u8>, Failure> {
         self.parts.insert(DESCRIPTION.into(), serde_json::to_vec(&self.description)?);
-        let body = postcard::to_stdvec(&self.parts)?;
+        let body = postcard::to_vec(&self.parts)?;
         Ok([format!("{MAGIC}{FORMAT}\n").as_bytes(), Digest::of(&body).as_bytes(), &body].concat())
     }
 

@@ -187,7 +187,7 @@ pub fn run(context: &dyn TaskContext) -> Result<Value, Failure> {
             vectors.extend(context, &params, piece, |done| context.progress((at as f32 + done) / pieces.len() as f32));
         let done = at + usize::from(going_on.is_ok());
         if done > first && done < pieces.len() && (going_on.is_err() || context.wants_checkpoint()) {
-            context.save_checkpoint(done as u64, postcard::to_stdvec(&(done, &vectors))?)?;
+            context.save_checkpoint(done as u64, postcard::to_vec(&(done, &vectors))?)?;
         }
         going_on?;
     }

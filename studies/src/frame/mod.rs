@@ -120,8 +120,18 @@ impl<D: Design> Sweepable for Framed<D> {
     type Settings = D::Settings;
     type Brief = Brief<D>;
     const METRIC: &str = D::METRICS[0];
-    const FIXED: &[&str] =
-        &["data_dir", "table_path", "train_path", "test_path", "model_dir", "encoding", "methods", "seeds", "cycles"];
+    const FIXED: &[&str] = &[
+        "data_dir",
+        "table_path",
+        "train_path",
+        "test_path",
+        "model_dir",
+        "encoding",
+        "methods",
+        "seeds",
+        "cycles",
+        "tune_decision",
+    ];
     const TUNING: &[&str] = D::TUNING;
 
     fn settings(request: &Request) -> Result<D::Settings, Failure> {
@@ -140,7 +150,7 @@ impl<D: Design> Sweepable for Framed<D> {
     ) -> Vec<Result<Validation, Blocked>> {
         let judge = |(point, settings): &(Point, D::Settings)| {
             let mut validation = Validation::new();
-            for run in plan::runs(brief, settings, point, planner) {
+            for run in plan::runs(brief, settings, Some(point), planner) {
                 let unjudged = || Blocked::Failed("there is no validation data to choose by".into());
                 let figure = run.planned?.validation.ok_or_else(unjudged)?;
                 validation.entry(run.method).or_default().push(vec![(Digest::of(D::NAME), figure)]);

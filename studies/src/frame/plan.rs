@@ -15,6 +15,8 @@ pub struct Plan<'a, 'b> {
     pub seed: u32,
     /// Where networks run.
     pub device: Resource,
+    /// Whether only the validation figure is wanted, to compare the points of a sweep.
+    pub is_trial: bool,
     kept: Kept,
 }
 
@@ -64,9 +66,15 @@ impl Plan<'_, '_> {
     }
 }
 
-pub fn runs<D: Design>(brief: &Brief<D>, settings: &D::Settings, point: &Point, planner: &mut Planner) -> Vec<Run> {
+pub fn runs<D: Design>(
+    brief: &Brief<D>,
+    settings: &D::Settings,
+    point: Option<&Point>,
+    planner: &mut Planner,
+) -> Vec<Run> {
     let run = |(&method, seed): (&D::Method, u32)| {
-        let mut plan = Plan { planner, seed, device: brief.taken.device, kept: Kept::default() };
+        let mut plan =
+            Plan { planner, seed, device: brief.taken.device, is_trial: point.is_some(), kept: Kept::default() };
         let finished = |last: Arc<Manifest>, kept| {
             Ok(Planned {
                 validation: last.summary["validation"].as_f64(),
@@ -77,6 +85,7 @@ pub fn runs<D: Design>(brief: &Brief<D>, settings: &D::Settings, point: &Point, 
         let planned = D::plan(&brief.inputs, settings, method, &mut plan).and_then(|last| finished(last, plan.kept));
         let figures =
             planned.as_ref().map(|planned| vec![planned.validation.unwrap_or(f64::NAN)]).map_err(Blocked::clone);
+        let point = point.map_or_else(String::new, Point::to_string);
         planner.show_run(format!("{}, seed {seed} {point}", name_of(method)).trim_end().into(), figures);
         Run { method: name_of(method), seed, planned }
     };
@@ -91,7 +100,7 @@ pub fn conclude<D: Design>(
 ) -> Result<Merged, Blocked> {
     let (mut scored, mut missing, mut files, mut inputs) = (Vec::new(), Vec::new(), BTreeMap::new(), BTreeMap::new());
     let (taken, shown) = (&brief.taken, planner.scoreboard.rows.len());
-    let runs = runs(brief, settings, &Point::default(), planner);
+    let runs = runs(brief, settings, None, planner);
     if sweep.is_some() {
         planner.scoreboard.rows.truncate(shown);
     }

@@ -14,8 +14,8 @@ pub fn folder(method: impl Serialize, seed: u32) -> String {
 }
 
 pub fn write<T: Saved + Serialize>(model: &T) -> Result<Vec<u8>, Failure> {
-    let body = postcard::to_stdvec(model)?;
-    Ok([postcard::to_stdvec(&(T::WHAT, T::FORMAT, Digest::of(&body)))?, body].concat())
+    let body = postcard::to_vec(model)?;
+    Ok([postcard::to_vec(&(T::WHAT, T::FORMAT, Digest::of(&body)))?, body].concat())
 }
 
 pub fn read<T: Saved + DeserializeOwned>(file: &[u8]) -> Result<T, Failure> {

@@ -44,9 +44,13 @@ pub fn find(settings: &Settings) -> Result<BTreeMap<String, [Option<PathBuf>; 2]
 
 pub fn take_in(settings: &Settings, intake: &mut Intake<Method>) -> Result<Inputs, Failure> {
     let mut found = find(settings)?;
-    let untrainable =
-        found.iter().find(|(_, [train, test])| train.is_none() && test.is_some()).map(|(name, _)| name.clone());
+    let (untrainable, trainable): (Vec<_>, Vec<_>) =
+        found.iter().filter(|(_, [_, test])| test.is_some()).partition(|(_, [train, _])| train.is_none());
+    let (untrainable, is_mixed) = (untrainable.first().map(|(name, _)| name.to_string()), !trainable.is_empty());
     let only_predicts = settings.model_dir.is_some() || untrainable.is_some();
+    if let (Some(set), true, None) = (&untrainable, is_mixed, &settings.model_dir) {
+        return Err(Failure::permanent(format!("the set {set} has no training file, and other sets have one")));
+    }
     if let (Some(set), None, None) = (untrainable, &settings.model_dir, &settings.pretrained_path) {
         return Err(Failure::permanent(format!(
             "the set {set} has no training file; to predict only, give --model-dir or --external_pretrained_model"
@@ -73,9 +77,12 @@ pub fn take_in(settings: &Settings, intake: &mut Intake<Method>) -> Result<Input
     let mut shape = settings.network.shape([width(0), width(1)], trained_classes.max(2));
     let fits = |shape: &GraphShape, maker: &str| {
         let wanted = [shape.edge_features, shape.node_features];
-        let is_unfit =
-            |file: &Shards| file.widths.iter().zip(wanted).any(|(own, wanted)| own.is_some_and(|own| own != wanted));
-        match files.iter().find(|(_, file)| is_unfit(file) || trained_classes > shape.classes) {
+        let is_unfit = |path: &PathBuf, file: &Shards| {
+            let is_trained_on = found.values().any(|[train, _]| train.as_ref() == Some(path));
+            file.widths.iter().zip(wanted).any(|(own, wanted)| own.is_some_and(|own| own != wanted))
+                || is_trained_on && file.classes > shape.classes
+        };
+        match files.iter().find(|(path, file)| is_unfit(path, file)) {
             Some((path, _)) => Err(Error::file(
                 path,
                 format!(

@@ -117,8 +117,12 @@ impl Pipeline<'_, '_, '_> {
             };
             roles[0].1 = plain.iter().enumerate().map(refine).collect();
         }
-        if method == Method::Ensemble && self.settings.ablate {
-            roles.extend([(vote::PLAIN, plain), (vote::ALONE, vec![self.stage(Stage::Alone, Some(set), 0, None)])]);
+        if method == Method::Ensemble && self.settings.ablate && !self.plan.is_trial {
+            let alone = self.stage(Stage::Alone, Some(set), 0, None);
+            // A comparison that fails must not take the result with it.
+            if !matches!(alone, Err(Blocked::Failed(_))) {
+                roles.extend([(vote::PLAIN, plain), (vote::ALONE, vec![alone])]);
+            }
         }
         let member =
             |known: Known| known.and_then(|done| Ok((done.output("model")?, done.outputs.get("suspicions").copied())));

@@ -27,7 +27,10 @@ pub const PLAIN: &str = "plain";
 pub const ALONE: &str = "alone";
 
 const SHARPNESS: f64 = 10.0;
-const GAINS: [&str; 2] = ["gains", "Test macro F1 without pretraining, and what each stage then adds to it."];
+const GAINS: [&str; 2] = [
+    "gains",
+    "Test macro F1 of one network trained on its set alone; what pretraining adds to that network; what GCOD adds to the mean cycle; and what the vote adds to that.",
+];
 const NOISE: [&str; 2] = ["noise", "The share of each class's training labels that the networks take to be wrong."];
 
 /// A network, and its chances for each test graph.

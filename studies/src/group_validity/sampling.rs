@@ -110,7 +110,7 @@ pub fn run(context: &dyn TaskContext) -> Result<Value, Failure> {
     for ((first, shelf, product), positive) in starts.into_iter().zip(&labels) {
         let shelf = &pool.shelves[shelf];
         // `size` different products are enough to fill the group, whichever are in it already.
-        let at_random: Vec<&Vec<Member>> = shelf.choose_multiple(&mut rng, size).collect();
+        let at_random: Vec<&Vec<Member>> = shelf.sample(&mut rng, size).collect();
         let at_random: Vec<Member> =
             at_random.into_iter().filter_map(|members| members.choose(&mut rng).copied()).collect();
         let candidates = [first].into_iter().chain(near.get(&first).into_iter().flatten().copied()).chain(at_random);
@@ -118,8 +118,7 @@ pub fn run(context: &dyn TaskContext) -> Result<Value, Failure> {
         let mut group: Group =
             candidates.filter(|member| taken.insert((member.part, *member.of(&products)))).take(size).collect();
         if *positive {
-            group[size - 1] =
-                shelf[product].choose_multiple(&mut rng, 2).copied().find(|twin| *twin != first).unwrap_or(first);
+            group[size - 1] = shelf[product].sample(&mut rng, 2).copied().find(|twin| *twin != first).unwrap_or(first);
         }
         group.shuffle(&mut rng);
         groups.push(group);

@@ -1,7 +1,7 @@
 //! A matcher at work on one table.
 
 use itertools::Itertools;
-use rand::{Rng, SeedableRng};
+use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use rayon::slice::ParallelSliceMut;
 use twinset_common::{Failure, TaskContext};

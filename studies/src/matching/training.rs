@@ -1,7 +1,7 @@
 //! Training a matcher. Each fold is matched by vectors, words and trees that saw none of its labels, so every round
 //! learns from features that are as wrong as they will be in use.
 
-use rand::{Rng, SeedableRng};
+use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use twinset_common::{Failure, TaskContext};
 use twinset_toolkit::{

@@ -1,7 +1,7 @@
 //! Labels, and how they are cut into folds so that nothing is judged by what has learned from it.
 
 use itertools::Itertools;
-use rand::{Rng, seq::SliceRandom};
+use rand::{RngExt, seq::SliceRandom};
 use rand_chacha::ChaCha8Rng;
 use twinset_toolkit::clusters::Pair;
 

@@ -144,8 +144,11 @@ pub fn run(context: &dyn TaskContext) -> Result<Value, Failure> {
             mining.cross_threshold.0,
             Box::new(|part| part.logits.iter().copied().map(sigmoid).collect()),
         ));
-        if let Some(val) = val.as_ref().filter(|val| !val.logits.is_empty()) {
-            let labels = Vec::from_iter(val.pairs().map(|pair| val.sentences.pairs.contains(&pair)));
+        if let Some(val) = &val
+            && let labels = Vec::from_iter(val.pairs().map(|pair| val.sentences.pairs.contains(&pair)))
+            // A regression learns nothing from one class.
+            && !labels.iter().all_equal()
+        {
             let model = Logistic::fit(&val.features(), &labels, PENALTY);
             stages.push((
                 "combined",

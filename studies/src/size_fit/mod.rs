@@ -43,7 +43,7 @@ impl Design for SizeFit {
     const TITLE: &str = "Size and fit";
     const QUESTION: &str = "Will this size be small for this customer, fit, or be large? Nothing that is known only after the purchase is used.";
     const METRICS: &[&str] = &["auc", "f1", "precision", "recall", "accuracy"];
-    const TUNING: &[&str] = &["network", "history", "tune_decision"];
+    const TUNING: &[&str] = &["network", "history"];
     type Settings = Settings;
     type Method = Method;
     type Inputs = Inputs;
@@ -117,7 +117,10 @@ fn read_parts(settings: &Settings, intake: &mut Intake<Method>) -> Result<BTreeM
     if !trains {
         if let (Some(only), true) = (tables.values().next(), parts.is_empty() && tables.len() == 1) {
             let rows = read(only, Needs::Ids)?;
-            parts.insert(if rows.iter().all(Purchase::has_size) { "test" } else { QUESTIONS }.into(), rows);
+            match rows.iter().any(|row| row.outcome.is_some()) {
+                true => parts.insert("test".into(), read(only, Needs::Size)?),
+                false => parts.insert(QUESTIONS.into(), rows),
+            };
         }
         return if parts.is_empty() {
             Err(Error::file(folder, "it has no table named test or questions").into())

@@ -1,6 +1,6 @@
 //! A saved model: what predicts, what decides, and what it remembers of customers and items.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -35,6 +35,8 @@ pub struct Model {
     pub decision: Chances,
     pub validation_auc: f64,
     pub shop: Shop,
+    /// The [`Purchase::fingerprint`]s of its training and validation rows, which no test figure may count.
+    pub learned_from: BTreeSet<u64>,
 }
 
 impl Saved for Model {

@@ -1,7 +1,7 @@
 //! Reading purchases. Only what a shop knows beforehand is read: no rating, quality, length or review.
 
 use serde::{Deserialize, Serialize};
-use twinset_common::Failure;
+use twinset_common::{Digest, Failure};
 use twinset_toolkit::{Table, cells, text};
 
 use super::measures;
@@ -52,8 +52,10 @@ pub struct Purchase {
 }
 
 impl Purchase {
-    pub fn has_size(&self) -> bool {
-        self.numbers[SIZE].is_some()
+    /// The same for the same row of the same table.
+    pub fn fingerprint(&self) -> u64 {
+        let Self { row, names, numbers, .. } = self;
+        Digest::of(format!("{row}/{}/{}/{:?}", names[USER], names[ITEM], numbers[SIZE].map(f32::to_bits))).to_u64()
     }
 
     /// Takes from `other` what it lacks among these names and numbers.

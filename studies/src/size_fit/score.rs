@@ -31,8 +31,9 @@ fn cells(purchase: &Purchase, chances: &Chances) -> Vec<String> {
     start.into_iter().chain(chances.map(|chance| chance.to_string())).collect()
 }
 
-/// The counts and the study's metrics, if any of the purchases has an outcome.
+/// The counts and the study's metrics, if any of the purchases has an outcome that the model has not seen.
 fn judge<'a>(model: &Model, rows: impl Iterator<Item = (&'a Purchase, &'a Chances)>) -> Option<(Counts, Vec<f64>)> {
+    let rows = rows.filter(|(purchase, _)| !model.learned_from.contains(&purchase.fingerprint()));
     let (chances, labels): (Vec<Chances>, Vec<u32>) =
         rows.filter_map(|(purchase, chances)| Some((*chances, purchase.outcome?))).unzip();
     let counts = Counts::of(

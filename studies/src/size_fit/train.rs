@@ -75,7 +75,8 @@ pub fn run(context: &dyn TaskContext) -> Result<Value, Failure> {
     let decisions = factors.clone().cartesian_product(factors).map(|(small, large)| [small, 1.0, large]);
     let best = decisions.map(|decision| (decision, f1(&decision))).max_by(|a, b| a.1.total_cmp(&b.1));
     let ((decision, validation_f1), validation_auc) = (best.unwrap_or_default(), mean_auc(&chances, &labels));
-    context.write("model", saved::write(&Model { predictor, decision, validation_auc, shop: Shop::of(&train) })?)?;
+    let (shop, learned_from) = (Shop::of(&train), train.iter().chain(&val).map(Purchase::fingerprint).collect());
+    context.write("model", saved::write(&Model { predictor, decision, validation_auc, shop, learned_from })?)?;
     Ok(json!({ "validation_auc": validation_auc, "validation_f1": validation_f1 }))
 }
 

@@ -142,7 +142,8 @@ impl Corpus {
             let (overlaps, recall) = (Overlaps::of(&placed), placed.len() as f64 / truth.len().max(1) as f64);
             let of_placed = [overlaps.ari(), overlaps.jaccard(), overlaps.nmi()]
                 .map(|figure| if placed.is_empty() { 0.0 } else { figure });
-            Some([Overlaps::of(&strict).ari(), of_placed[0], of_placed[1], of_placed[2], recall])
+            // Any grouping of fewer than two values would count as perfect.
+            (strict.len() > 1).then(|| [Overlaps::of(&strict).ari(), of_placed[0], of_placed[1], of_placed[2], recall])
         };
         let each = Vec::from_iter(self.types.iter().filter_map(judge));
         (!each.is_empty()).then(|| std::array::from_fn(|at| mean(each.iter().map(|figures| figures[at]))))

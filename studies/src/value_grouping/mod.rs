@@ -63,7 +63,8 @@ impl Design for ValueGrouping {
             [settings.training.pair, settings.training.triplet, settings.training.classifier].map(|weight| weight.0);
         let all = Objectives { pair, triplet, classifier };
         let mut variants = vec![("all", all)];
-        if settings.ablate && rounds.plan.seed == 0 && method == Method::Combined && settings.rounds > 0 {
+        let is_shown = rounds.plan.seed == 0 && !rounds.plan.is_trial;
+        if settings.ablate && is_shown && method == Method::Combined && settings.rounds > 0 {
             variants.extend([
                 ("without pair", Objectives { pair: 0.0, ..all }),
                 ("without triplet", Objectives { triplet: 0.0, ..all }),
@@ -73,6 +74,10 @@ impl Design for ValueGrouping {
         let chains = Vec::from_iter(variants.iter().map(|(name, objectives)| rounds.all(name, *objectives)));
         let mut task = rounds.with_corpus(Task::new(score::KIND, score::VERSION, json!((method, settings.rounds))));
         for ((variant, _), chain) in variants.iter().zip(chains) {
+            // A comparison that fails must not take the result with it.
+            if *variant != "all" && matches!(chain, Err(Blocked::Failed(_))) {
+                continue;
+            }
             task.inputs.extend(
                 chain?.into_iter().enumerate().map(|(round, placed)| (format!("placed/{variant}/{round}"), placed)),
             );

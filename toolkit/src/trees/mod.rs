@@ -4,7 +4,7 @@
 mod grow;
 
 use itertools::Itertools;
-use rand::{Rng, SeedableRng, seq::IndexedRandom};
+use rand::{RngExt, SeedableRng, seq::IndexedRandom};
 use rand_chacha::ChaCha8Rng;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -72,8 +72,7 @@ impl Forest {
         for _ in 0..boosting.trees {
             progress()?;
             let pulls = sample(&states, boosting.sure_gradient, rng.random());
-            let features =
-                varied.choose_multiple(&mut rng, (varied.len() as f32 * boosting.feature_share).ceil() as usize);
+            let features = varied.sample(&mut rng, (varied.len() as f32 * boosting.feature_share).ceil() as usize);
             let (tree, bins) = binned.grow(&pulls, &Vec::from_iter(features.copied()), boosting);
             let columns = tree.features.map(|feature| binned.column(feature.into()));
             states.par_iter_mut().enumerate().with_min_len(4096).for_each(|(row, (logit, ..))| {
