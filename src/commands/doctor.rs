@@ -38,7 +38,8 @@ impl Findings {
 }
 
 pub fn doctor(args: StudyArgs, site: &Site) -> Result<()> {
-    let (study, request, mut findings) = (STUDIES.named(&args.study)?, request(&args)?, Findings::default());
+    let (study, request, mut findings) =
+        (STUDIES.named(&args.study).map_err(anyhow::Error::msg)?, request(&args)?, Findings::default());
     findings.note("processor", Ok(cpu_name()), "");
     let store = site.store().and_then(|store| Ok(store.put_blob(&b"written by twinset doctor"[..]).map(|_| store)?));
     let verdict = store.as_ref().map(|_| format!("{} can be written", site.location.display()));

@@ -2,7 +2,7 @@
 
 use std::{fs::File, io::Write, path::absolute};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Error, Result, ensure};
 use twinset_studies::STUDIES;
 
 use crate::{
@@ -12,15 +12,20 @@ use crate::{
 
 pub fn init(InitArgs { folder, study, out, encoding }: InitArgs) -> Result<()> {
     ensure!(folder.is_dir(), "{} is no folder", folder.display());
-    let studies = study.map_or(Ok(STUDIES.0.to_vec()), |name| STUDIES.named(&name).map(|study| vec![study]))?;
+    let studies = study
+        .map_or(Ok(STUDIES.0.to_vec()), |name| STUDIES.named(&name).map(|study| vec![study]))
+        .map_err(Error::msg)?;
     let mut drafts =
         studies.iter().map(|study| study.draft(&folder, &encoding).map(|draft| Some((study.name(), draft?))));
-    let (name, draft) = drafts.find_map(Result::transpose).with_context(|| {
-        format!(
-            "{} holds no data that is laid out for a study; a table of listings must be named items.csv",
-            folder.display()
-        )
-    })??;
+    let (name, draft) = drafts
+        .find_map(Result::transpose)
+        .with_context(|| {
+            format!(
+                "{} holds no data that is laid out for a study; a table of listings must be named items.csv",
+                folder.display()
+            )
+        })?
+        .map_err(Error::msg)?;
     let file = out.clone().unwrap_or_else(|| folder.join("study.toml"));
     let data_dir =
         out.map(|_| anyhow::Ok(format!("data_dir = {}\n", serde_json::to_string(&absolute(&folder)?)?))).transpose()?;

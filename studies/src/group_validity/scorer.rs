@@ -225,7 +225,7 @@ fn rows(pair: &[Member; 2]) -> Pair {
 }
 
 pub fn pairs_in(group: &[Member]) -> impl Iterator<Item = [Member; 2]> {
-    group.iter().tuple_combinations().map(|(a, b)| [*a, *b])
+    group.iter().copied().array_combinations()
 }
 
 /// The links within a group, and each listing with the next, so that there is always a pair.

@@ -55,7 +55,7 @@ impl Matching {
         let pool = Pool::new(steps.context, listings, &matcher.learned)?;
         if alone || pool.rows() < FEWEST_ROWS {
             let rows = 0..if alone { 0 } else { pool.rows() as u32 };
-            let pairs = rows.tuple_combinations().map(|(a, b)| [a, b]).filter(|pair| pool.may_pair(*pair)).collect();
+            let pairs = rows.array_combinations().filter(|pair| pool.may_pair(*pair)).collect();
             return Ok(Self { pool, crowd: None, rounds: Vec::new(), last: matcher.alone.clone(), pairs });
         }
         let sizes = pool.second_table.map(|first| [first as usize, pool.rows() - first as usize]);
