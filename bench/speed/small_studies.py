@@ -2,6 +2,7 @@
 
 import gzip
 import json
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -154,7 +155,7 @@ def examples(bench: Bench) -> None:
         )
 
 
-PARTS = {
+PARTS: dict[str, Callable[[Bench], None]] = {
     "mining": mining,
     "size-fit": size_fit,
     "graphs": partial(graphs, count=3500, nodes=30, edges=62, epochs=10),

@@ -8,6 +8,7 @@ use twinset_common::Digest;
 use crate::{
     rig::{Rig, Row, model, succeed},
     scripted_server::{ScriptedServer, says},
+    small_studies::{SMALL_GRAPHS, example},
 };
 
 fn number(row: &Row, column: &str) -> f64 {
@@ -176,13 +177,18 @@ fn no_kind_of_task_changes_its_output_without_a_new_version() {
         };
         tasks.extend(rig.record(&format!("{name}-folder"))["tasks"].as_array().unwrap().iter().filter(is_own).cloned());
     }
-    for task in &tasks {
-        let manifest: serde_json::Value =
-            serde_json::from_str(&rig.read(&format!(".twinset/commits/{}.0", task["key"].as_str().unwrap()))).unwrap();
-        outputs
-            .entry(format!("{} {}", task["kind"].as_str().unwrap(), task["version"]))
-            .or_default()
-            .push(manifest["outputs"].to_string());
+    let mut note = |rig: &Rig, tasks: &[serde_json::Value]| {
+        for task in tasks {
+            let commit = rig.read(&format!(".twinset/commits/{}.0", task["key"].as_str().unwrap()));
+            let manifest: serde_json::Value = serde_json::from_str(&commit).unwrap();
+            let kind = format!("{} {}", task["kind"].as_str().unwrap(), task["version"]);
+            outputs.entry(kind).or_default().push(manifest["outputs"].to_string());
+        }
+    };
+    note(&rig, &tasks);
+    for study in ["paraphrase", "value-grouping", "size-fit", "graphs"] {
+        let rig = example(study, if study == "graphs" { SMALL_GRAPHS } else { "" });
+        note(&rig, rig.run("out", &format!("--study {study}"))["tasks"].as_array().unwrap());
     }
     for task in asked["tasks"].as_array().unwrap().iter().filter(|task| task["kind"].as_str().unwrap().contains("llm"))
     {

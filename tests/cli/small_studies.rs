@@ -21,7 +21,7 @@ pub fn example(study: &str, settings: &str) -> Rig {
     rig
 }
 
-const SMALL_GRAPHS: &str = "cycles = 2\nnetwork.hidden = 32\npretraining.epochs = 30\n";
+pub const SMALL_GRAPHS: &str = "cycles = 2\nnetwork.hidden = 32\npretraining.epochs = 30\n";
 
 fn figure(rig: &Rig, out: &str, method: &str, metric: &str) -> f64 {
     let rows = rig.table(&format!("{out}/summary.csv"));
@@ -58,6 +58,8 @@ fn each_study_ends_with_the_same_predictions_if_its_worker_is_killed() {
 #[test]
 fn paraphrases_are_one_to_one_and_evaluate_agrees_with_the_summary() {
     let rig = example("paraphrase", "");
+    // With some pairs unknown, the shortlist has both kinds, which the last stage needs.
+    rig.edit("catalog/val_pairs.csv", |rows| rows.truncate(20));
     rig.run("out", "--study paraphrase");
     let pairs = rig.table("out/pairs.csv");
     let ids = std::collections::BTreeSet::from_iter(pairs.iter().flat_map(|pair| [&pair["id1"], &pair["id2"]]));
@@ -132,6 +134,10 @@ fn size_and_fit_is_learned_without_hindsight_and_a_saved_model_answers_for_each_
     assert!(
         computed(&rig.record("asked"), "train").is_empty() && rig.files("out/answers") == rig.files("asked/answers")
     );
+
+    // Asked about its own table, the model is judged on the rows that it never saw.
+    rig.printed("run catalog/purchases.jsonl --study size-fit --model-dir out --out own");
+    assert_eq!(rig.read("own/confusion.csv"), rig.read("out/confusion.csv"));
 
     let told = rig
         .read("catalog/purchases.jsonl")
