@@ -75,7 +75,7 @@ fn other_formats_give_the_same_values() {
         assert_eq!(column("label").map(cells::without_zero_fraction), ["1", "2", ""], "{name}");
         assert_eq!(column("sold").map(cells::flag), [true, false, true].map(Some), "{name}");
         // A workbook holds numbers as floats.
-        assert_eq!(cells::id(column("long")[2]).ok(), Some("1234567890123456789").filter(|_| name != "table.xlsx"));
+        assert_eq!(cells::id(column("long")[2]).ok(), (name != "table.xlsx").then_some("1234567890123456789"));
         let bytes = std::fs::read(format!("tests/fixtures/{name}")).unwrap();
         assert!(read(&bytes[..bytes.len() - 30], "utf-8").is_err(), "{name}");
     }

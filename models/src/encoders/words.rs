@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use rayon::prelude::*;
-use tokenizers::{EncodeOptions, Encoding, Inputs, Tokenizer, TruncationParams};
+use tokenizers::{
+    DecoderWrapper, EncodeInput, Encoding, NormalizerWrapper, PostProcessorWrapper, PreTokenizerWrapper, Tokenizer,
+    TokenizerImpl, TruncationParams, models::wordpiece::WordPiece,
+};
 
 use super::ModelFiles;
 use crate::{Error, Result};
-
-const FILE: &str = "tokenizer.json";
 
 /// A text, or a pair of them.
 #[derive(Clone)]
@@ -20,57 +20,58 @@ pub struct Tokens {
     pub spans: Vec<Range<u32>>,
 }
 
-pub struct Words {
-    tokenizer: Tokenizer,
-    max_length: usize,
+impl Tokens {
+    fn of(encoding: &Encoding) -> Self {
+        Self {
+            ids: encoding.get_ids().into(),
+            second: encoding.get_type_ids().iter().take_while(|segment| **segment == 0).count(),
+            spans: std::iter::once(0..encoding.len() as u32).collect(),
+        }
+    }
 }
+
+type OfWordPieces =
+    TokenizerImpl<WordPiece, NormalizerWrapper, PreTokenizerWrapper, PostProcessorWrapper, DecoderWrapper>;
+
+pub struct Words(Tokenizer);
 
 impl Words {
     pub fn load(files: &ModelFiles, max_length: usize) -> Result<Self> {
-        let tokenizer = tokenizers::from_bytes(files.bytes(FILE)?).map_err(|error| Error::unusable(FILE, error))?;
-        Ok(Self { tokenizer, max_length })
-    }
-
-    fn encode(&self, input: impl Into<Inputs>, options: EncodeOptions) -> Result<Encoding> {
+        let file = files.bytes("tokenizer.json")?;
+        // Asked for any kind, the library first copies the whole vocabulary into a tree, which is slow for a large one.
+        let mut tokenizer = OfWordPieces::from_bytes(file)
+            .map(Tokenizer::from)
+            .or_else(|_| Tokenizer::from_bytes(file))
+            .map_err(unusable)?;
         // Some files pad every text, or cut it at a limit that is not the model's.
-        let mut limit = TruncationParams::default();
-        limit.max_length = self.max_length;
-        let encoded = self.tokenizer.encode(input, &options.without_padding().with_truncation(limit)).wait();
-        Ok(encoded.map_err(|error| Error::unusable(FILE, error))?.swap_remove(0))
+        tokenizer
+            .with_padding(None)
+            .with_truncation(Some(TruncationParams { max_length, ..Default::default() }))
+            .map_err(unusable)?;
+        Ok(Self(tokenizer))
     }
 
-    pub fn tokenize(&self, inputs: Vec<impl Into<Inputs> + Send>) -> Result<Vec<Tokens>> {
-        let tokens = |input| {
-            let encoding = self.encode(input, EncodeOptions::default())?;
-            let second = encoding.type_ids().and_then(|segments| segments.iter().position(|segment| *segment > 0));
-            let spans = std::iter::once(0..encoding.len() as u32).collect();
-            Ok(Tokens { ids: encoding.ids().into(), second: second.unwrap_or(encoding.len()), spans })
-        };
-        inputs.into_par_iter().map(tokens).collect()
+    pub fn tokenize<'a>(&self, inputs: Vec<impl Into<EncodeInput<'a>> + Send>) -> Result<Vec<Tokens>> {
+        Ok(self.0.encode_batch_fast(inputs, true).map_err(unusable)?.iter().map(Tokens::of).collect())
     }
 
     /// Texts that are cut into pieces, each with its pieces' tokens. A piece past the limit has none.
     pub fn tokenize_pieces(&self, texts: &[Vec<&str>]) -> Result<Vec<Tokens>> {
-        // The first special token opens a text, and any others close it.
-        let specials = self.encode("", EncodeOptions::default())?;
-        let (opening, closing) = specials.ids().split_at(specials.len().min(1));
-        let tokens = |pieces: &Vec<&str>| {
-            let (mut ids, mut spans) = (opening.to_vec(), Vec::new());
-            for piece in pieces {
-                let (start, room) = (ids.len(), self.max_length.saturating_sub(ids.len() + closing.len()));
-                ids.extend(self.encode(*piece, EncodeOptions::no_specials())?.ids().iter().take(room));
-                spans.push(start as u32..ids.len() as u32);
-            }
-            ids.extend(closing);
-            Ok(Tokens { second: ids.len(), ids, spans })
+        let encodings = self.0.encode_batch(texts.to_vec(), true).map_err(unusable)?;
+        let tokens = |(encoding, pieces): (&Encoding, &Vec<&str>)| {
+            let span = |piece| encoding.word_to_tokens(piece, 0).map_or(0..0, |(start, end)| start as u32..end as u32);
+            Tokens { spans: (0..pieces.len() as u32).map(span).collect(), ..Tokens::of(encoding) }
         };
-        texts.par_iter().map(tokens).collect()
+        Ok(encodings.iter().zip(texts).map(tokens).collect())
     }
 
     /// A model that has no mask token hides a word as an unknown one.
     pub fn mask(&self) -> Result<u32> {
-        let names = ["[MASK]", "<mask>", "[UNK]", "<unk>"];
-        let mask = names.into_iter().find_map(|name| self.tokenizer.token_to_id(name));
-        mask.ok_or_else(|| Error::unusable(FILE, "it has no mask token"))
+        let mask = ["[MASK]", "<mask>", "[UNK]", "<unk>"].into_iter().find_map(|name| self.0.token_to_id(name));
+        mask.ok_or_else(|| Error::unusable("tokenizer.json", "it has no mask token"))
     }
+}
+
+fn unusable(error: tokenizers::Error) -> Error {
+    Error::unusable("tokenizer.json", error)
 }

@@ -46,6 +46,6 @@ settings!(Training {
     subtree_l2: Weight = Weight(2.0),
 });
 
-settings!(Pretraining { epochs: Count = Count(60), learning_rate: Positive = Positive(2e-3), patience: usize = 0 });
+settings!(Pretraining { epochs: Count = Count(40), learning_rate: Positive = Positive(2e-3), patience: usize = 0 });
 
 settings!(Refinement { epochs: Count = Count(6), learning_rate: Positive = Positive(1e-4), patience: usize = 0 });

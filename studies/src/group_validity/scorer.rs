@@ -25,7 +25,7 @@ use super::{
 };
 use crate::{
     compute::{self, Steps},
-    matching::{Matching, Text},
+    matching::{Matching, Text, distinct},
 };
 
 /// In a larger group, a method that can find candidates scores only those.
@@ -157,10 +157,8 @@ impl Scorer {
         let (vectors, second) = (&vectors[part as usize], Text::second_table(&context.read_value::<Vec<_>>(&words)?));
         let allowed = |a: usize, b: usize| may_pair([a as u32, b as u32], second);
         let near = compute::nearest(context, vectors, vectors, NEIGHBOURS, allowed)?;
-        let pairs = (0..)
-            .zip(&near)
-            .flat_map(|(row, near)| near.iter().map(move |near| [near.row.min(row), near.row.max(row)]));
-        let pairs = pairs.sorted().dedup().map(|pair| pair.map(|row| Member { part, row })).collect_vec();
+        let pairs = (0..).zip(&near).flat_map(|(row, near)| near.iter().map(move |near| [row, near.row]));
+        let pairs = distinct(pairs).into_iter().map(|pair| pair.map(|row| Member { part, row })).collect_vec();
         let links = pairs.iter().zip(self.score_pairs(context, &pairs)?);
         Ok(Some(links.map(|(pair, logit)| Link { pair: rows(pair), chance: sigmoid(logit) }).collect()))
     }

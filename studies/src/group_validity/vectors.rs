@@ -111,7 +111,7 @@ pub fn needed_models(
 fn pack_rows(catalog: &Catalog, pinned: Option<&Pinned>, store: &Store, brief: &mut Brief) -> Result<(), Failure> {
     let (settings, listings): (_, Vec<&Listing>) =
         (brief.settings.clone(), catalog.listings.iter().flatten().collect());
-    let text = |text| Some(Row::Text(text)).filter(|_| !str::is_empty(text));
+    let text = |text| (!str::is_empty(text)).then_some(Row::Text(text));
     let (mut columns, compares) = (Vec::new(), brief.methods.iter().any(|(method, _)| method.compares_pairs()));
     // Hard groups are sampled by title, so that an ablation is scored on the same groups.
     let samples_hard = brief.samples_hard_groups();

@@ -165,7 +165,7 @@ impl Pool {
     /// The gap between the logarithms of the prices, if both are of one market.
     pub fn price_gap(&self, pair: Pair) -> Option<f32> {
         let [a, b] = pair.map(|row| &self.facts[row as usize]);
-        Some((a.price?[0] - b.price?[0]).abs()).filter(|_| a.tags[0] == b.tags[0])
+        (a.tags[0] == b.tags[0]).then_some((a.price?[0] - b.price?[0]).abs())
     }
 
     /// What is the same in any table.

@@ -163,7 +163,7 @@ impl Matching {
     }
 }
 
-pub(super) fn distinct(pairs: impl Iterator<Item = Pair>) -> Vec<Pair> {
+pub fn distinct(pairs: impl Iterator<Item = Pair>) -> Vec<Pair> {
     let mut pairs = Vec::from_iter(pairs.map(ordered));
     pairs.par_sort_unstable_by_key(|[a, b]| u64::from(*a) << 32 | u64::from(*b));
     pairs.dedup();

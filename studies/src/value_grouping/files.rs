@@ -1,7 +1,7 @@
 //! Reading titles, seeds and true groups.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, btree_map::Entry},
     path::{Path, PathBuf},
 };
 
@@ -62,7 +62,7 @@ pub fn take_in(settings: &Settings, intake: &mut Intake<Method>) -> Result<Input
     {
         // The file's own case, since it must match the seeds' file.
         let name = path.file_name().and_then(|own| own.to_str()?.get(..name.len())).map_or(name, String::from);
-        if !titles.contains_key(&name) {
+        if let Entry::Vacant(place) = titles.entry(name) {
             let table = Table::read(&path, &settings.encoding, "title")?;
             let id = |row: usize, ids: &Option<Vec<&str>>| {
                 ids.as_ref().map_or_else(|| row.to_string(), |ids| ids[row].into())
@@ -70,8 +70,9 @@ pub fn take_in(settings: &Settings, intake: &mut Intake<Method>) -> Result<Input
             let ids = table.column("asin").or(table.column("id"));
             let raw: RawTitles =
                 table.require("title")?.iter().enumerate().map(|(row, title)| (id(row, &ids), normal(title))).collect();
+            let name = place.key();
             intake.taken.notes.push(format!("The titles of {name} were cut into phrases here; see candidate/."));
-            titles.insert(name, (store.put_value(&raw)?, true));
+            place.insert((store.put_value(&raw)?, true));
             intake.used(&path);
         }
     }

@@ -24,7 +24,7 @@ fn find_header(start: &[u8], wanted: Wanted) -> Result<(u8, usize), String> {
     let names = |record: ByteRecord| {
         record.iter().map(|name| String::from_utf8_lossy(name).trim().to_string()).collect::<Vec<_>>()
     };
-    let readings = [b'|', b'\t', b';', b','].map(|separator| {
+    let readings = b"|\t;,".map(|separator| {
         (
             separator,
             Vec::from_iter(records(start, separator).into_byte_records().flatten().take(HEADER_ROWS).map(names)),
