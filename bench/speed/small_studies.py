@@ -85,7 +85,9 @@ def size_fit(bench: Bench) -> None:
     columns = {name: rng.integers(count, size=rows) for name, count in kinds.items()}
     pd.DataFrame(columns | {"fit": rng.choice(["small", "fit", "large"], rows)}).to_csv(table, index=False)
     settings = {"table_path": table, "methods": ["sfnet"], "network.epochs": 5, "network.patience": 0}
-    ours = epoch_of(study(bench, "size-fit", settings | {"network.batch_size": 1024}), "train", 5)
+    # The original's network, as the peer has it.
+    settings |= {"network.batch_size": 1024, "network.batch_norm": False, "network.embedding_l2": 0}
+    ours = epoch_of(study(bench, "size-fit", settings), "train", 5)
     model, rows = networks.FitNet(sum(kinds.values()), [56, 42], 0.1), rows * 8 // 10
     slots, numbers, labels = (
         torch.randint(len(model.embeddings), (rows, 8)),

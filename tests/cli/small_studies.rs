@@ -57,9 +57,8 @@ fn each_study_ends_with_the_same_predictions_if_its_worker_is_killed() {
 
 #[test]
 fn paraphrases_are_one_to_one_and_evaluate_agrees_with_the_summary() {
-    let rig = example("paraphrase", "");
-    // With some pairs unknown, the shortlist has both kinds, which the last stage needs.
-    rig.edit("catalog/val_pairs.csv", |rows| rows.truncate(20));
+    // The tiny model's nearest few hold no true pair, and the last stage needs some.
+    let rig = example("paraphrase", "mining = { neighbours = 40, candidates = 40 }");
     rig.run("out", "--study paraphrase");
     let pairs = rig.table("out/pairs.csv");
     let ids = std::collections::BTreeSet::from_iter(pairs.iter().flat_map(|pair| [&pair["id1"], &pair["id2"]]));

@@ -23,7 +23,7 @@ use crate::{
 };
 
 pub const KIND: &str = "train-cross-encoder";
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 pub const DESCRIPTION: &str = "cross-encoder.json";
 /// A folder that sentence-transformers loads, and the description.
 pub const FILES: [&str; 5] =

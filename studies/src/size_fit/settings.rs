@@ -38,11 +38,11 @@ settings!(Network {
     batch_size: Option<Count> = None,
     learning_rate: Positive = Positive(3e-3),
     weight_decay: Share = Share(0.01),
-    embedding_l2: Weight = Weight(0.0),
-    batch_norm: bool = false,
+    embedding_l2: Weight = Weight(0.05),
+    batch_norm: bool = true,
     patience: usize = 2,
     rate_decay: bool = true,
-    class_weights: Weight = Weight(0.0),
+    class_weights: Weight = Weight(0.5),
     contrastive: Weight = Weight(0.0),
 });
 
