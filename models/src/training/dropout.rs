@@ -35,25 +35,32 @@ impl Dropout {
         (self.seed % STARTS) as usize
     }
 
-    #[inline(always)]
-    fn factor(self, position: usize) -> f32 {
-        let mut bits = ((position + self.start()) as u32).wrapping_mul(0x9E37_79B9);
-        bits = (bits ^ (bits >> 16)).wrapping_mul(0x85EB_CA6B);
-        bits = (bits ^ (bits >> 13)).wrapping_mul(0xC2B2_AE35);
-        if (bits >> 8) as f32 >= self.rate * (1 << 24) as f32 { 1.0 / (1.0 - self.rate) } else { 0.0 }
-    }
-
     /// `values`, each times its factor, and times `slope` where its gate is not above zero.
     pub(super) fn gated(self, values: &[f32], gates: &[f32], slope: f32) -> Vec<f32> {
         let mut scaled = values.to_vec();
         Isa::current().run(
             #[inline(always)]
-            || {
-                for (position, (value, gate)) in scaled.iter_mut().zip(gates).enumerate() {
-                    *value *= self.factor(position) * if *gate > 0.0 { 1.0 } else { slope };
-                }
-            },
+            || self.gate(&mut scaled, gates, slope),
         );
         scaled
+    }
+
+    /// Choices are made on bits here: as branches they would be mispredicted, and keep the loops from being vectorised.
+    #[inline(always)]
+    fn gate(self, values: &mut [f32], gates: &[f32], slope: f32) {
+        let either = |is_first: bool, first: f32, second: f32| {
+            let mask = u32::from(is_first).wrapping_neg();
+            f32::from_bits(first.to_bits() & mask | second.to_bits() & !mask)
+        };
+        if self.rate == 0.0 {
+            return values.iter_mut().zip(gates).for_each(|(value, gate)| *value *= either(*gate > 0.0, 1.0, slope));
+        }
+        let (start, kept, least) = (self.start() as u32, 1.0 / (1.0 - self.rate), self.rate * (1 << 24) as f32);
+        for (position, (value, gate)) in values.iter_mut().zip(gates).enumerate() {
+            let mut bits = (position as u32).wrapping_add(start).wrapping_mul(0x9E37_79B9);
+            bits = (bits ^ (bits >> 16)).wrapping_mul(0x85EB_CA6B);
+            bits = (bits ^ (bits >> 13)).wrapping_mul(0xC2B2_AE35);
+            *value *= either((bits >> 8) as i32 as f32 >= least, kept, 0.0) * either(*gate > 0.0, 1.0, slope);
+        }
     }
 }
