@@ -8,7 +8,7 @@ use twinset_common::Digest;
 use crate::{
     rig::{Rig, Row, model, succeed},
     scripted_server::{ScriptedServer, says},
-    small_studies::{SMALL_GRAPHS, example},
+    small_studies::example,
 };
 
 fn number(row: &Row, column: &str) -> f64 {
@@ -186,8 +186,9 @@ fn no_kind_of_task_changes_its_output_without_a_new_version() {
         }
     };
     note(&rig, &tasks);
-    for study in ["paraphrase", "value-grouping", "size-fit", "graphs"] {
-        let rig = example(study, if study == "graphs" { SMALL_GRAPHS } else { "" });
+    // The graphs study is left out: one of its products is Candle's, whose sums may follow the processor.
+    for study in ["paraphrase", "value-grouping", "size-fit"] {
+        let rig = example(study, "");
         note(&rig, rig.run("out", &format!("--study {study}"))["tasks"].as_array().unwrap());
     }
     for task in asked["tasks"].as_array().unwrap().iter().filter(|task| task["kind"].as_str().unwrap().contains("llm"))

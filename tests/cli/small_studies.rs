@@ -21,7 +21,7 @@ pub fn example(study: &str, settings: &str) -> Rig {
     rig
 }
 
-pub const SMALL_GRAPHS: &str = "cycles = 2\nnetwork.hidden = 32\npretraining.epochs = 30\n";
+const SMALL_GRAPHS: &str = "cycles = 2\nnetwork.hidden = 32\npretraining.epochs = 30\n";
 
 fn figure(rig: &Rig, out: &str, method: &str, metric: &str) -> f64 {
     let rows = rig.table(&format!("{out}/summary.csv"));
