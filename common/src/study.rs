@@ -189,7 +189,7 @@ pub trait TaskContext: Sync {
 }
 
 impl dyn TaskContext + '_ {
-    /// Reads an input written by [`Self::write_value`] or [`Store::put_value`].
+    /// Reads an input written by `write_value` or [`Store::put_value`].
     pub fn read_value<T: DeserializeOwned>(&self, input: &str) -> Result<T, Failure> {
         Ok(postcard::from_bytes(&self.read(input)?)?)
     }

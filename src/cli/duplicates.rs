@@ -111,7 +111,7 @@ pub struct SharedArgs {
     /// A study file [default: the study.toml beside the listings, if there is one]
     #[arg(long, value_name = "FILE.toml", value_parser = absolute())]
     pub settings: Option<PathBuf>,
-    /// Run as Slurm jobs, with the settings under [slurm] in the study file
+    /// Run as Slurm jobs, with the settings under `[slurm]` in the study file
     #[arg(long, conflicts_with = "local_workers")]
     pub slurm: bool,
     #[command(flatten)]

@@ -77,7 +77,7 @@ pub enum Command {
     /// Queue a study for the store's coordinator, and print its id
     #[command(after_help = "Example:\n  twinset submit data/example --wait")]
     Submit(Box<SubmitArgs>),
-    /// Run a study as Slurm jobs, with the settings under [slurm] in its file
+    /// Run a study as Slurm jobs, with the settings under `[slurm]` in its file
     #[command(after_help = "Example:\n  twinset slurm study.toml --dry-run")]
     Slurm(Box<SlurmArgs>),
     /// Copy a study's pretrained models into the store, for nodes without internet
@@ -97,7 +97,7 @@ pub enum Command {
     Results {
         /// Its id, or the start of it [default: the latest study]
         id: Option<String>,
-        /// The result folder [default: results/<timestamp>]
+        /// The result folder [default: results/TIMESTAMP]
         #[arg(long, value_name = "DIR")]
         out: Option<PathBuf>,
     },
@@ -134,7 +134,7 @@ pub struct InitArgs {
 pub struct RunArgs {
     #[command(flatten)]
     pub study: StudyArgs,
-    /// The result folder [default: results/<timestamp>]
+    /// The result folder [default: results/TIMESTAMP]
     #[arg(long, visible_alias = "output", value_name = "DIR")]
     pub out: Option<PathBuf>,
     #[command(flatten)]
@@ -148,7 +148,7 @@ pub struct SubmitArgs {
     /// Stay to show progress, and write the result folder
     #[arg(long)]
     pub wait: bool,
-    /// The result folder [default: results/<timestamp>]
+    /// The result folder [default: results/TIMESTAMP]
     #[arg(long, value_name = "DIR", requires = "wait")]
     pub out: Option<PathBuf>,
 }
@@ -157,7 +157,7 @@ pub struct SubmitArgs {
 pub struct SlurmArgs {
     #[command(flatten)]
     pub study: StudyArgs,
-    /// The result folder, which the coordinator job writes [default: results/<timestamp>]
+    /// The result folder, which the coordinator job writes [default: results/TIMESTAMP]
     #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,
     /// Print the sbatch scripts, and submit nothing

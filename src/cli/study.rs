@@ -63,7 +63,7 @@ pub struct GraphArgs {
     /// For graphs: a .model file to start from, in place of pretraining
     #[arg(long = "external_pretrained_model", alias = "external-pretrained-model", value_name = "FILE")]
     pub pretrained: Option<PathBuf>,
-    /// For graphs: results go to DIR, or with --test_path to DIR/<set>. Predicting alone reads the models there, and writes DIR/<set>_predicted
+    /// For graphs: results go to DIR, or with --test_path to DIR/SET. Predicting alone reads the models there, and writes DIR/SET_predicted
     #[arg(long = "base_output_dir", alias = "base-output-dir", value_name = "DIR")]
     pub base_output_dir: Option<PathBuf>,
 }

@@ -150,7 +150,7 @@ pub fn sum(values: &[f32]) -> f32 {
     reduce(values, values, 0.0, |total, x, _| total + x, |a, b| a + b)
 }
 
-/// Without `mul_add`, which is a slow library call outside [`Isa::run`](super::Isa::run).
+/// Without `mul_add`, which is a slow library call outside `Isa::run`.
 #[inline(always)]
 pub fn dot(a: &[f32], b: &[f32]) -> f32 {
     reduce(a, b, 0.0, |total, a, b| total + a * b, |a, b| a + b)

@@ -27,7 +27,7 @@ pub struct Operand {
     pub(super) steps: Vec<f32>,
 }
 
-/// Vectors interleaved [`LANES`] at a time, and padded to whole tiles: either side of a product.
+/// Vectors interleaved `LANES` at a time, and padded to whole tiles: either side of a product.
 pub struct Panels {
     pub(super) isa: Isa,
     pub(super) lines: Vec<Line>,
