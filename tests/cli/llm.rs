@@ -12,7 +12,7 @@ use rand_chacha::ChaCha8Rng;
 use serde_json::{Value, json};
 
 use crate::{
-    rig::{Process, Rig, fail, succeed, wait_until},
+    rig::{Process, Rig, fail, succeed, wait_at_most, wait_until},
     scripted_server::{Answer, Call, ScriptedServer, completion, error, says},
 };
 
@@ -285,8 +285,9 @@ fn a_run_against_llama_server_outlives_the_server_and_the_worker() {
     let flags = format!("llm groups --base-url http://{} --n-runs 2 --local-workers 0 --output out", rig.free_address);
     let mut run = rig.spawn(&flags, "run.log");
     let commits = || rig.read("worker.log").matches("committed").count();
-    // One at a time, since each wait has a limit and a busy machine is slow.
-    let wait_for_commits = |count| (1..=count).for_each(|count| wait_until("answers come", || commits() >= count));
+    // A real model on a core that other tests share takes seconds for each call.
+    let limit = Duration::from_mins(15);
+    let wait_for_commits = |count| wait_at_most(limit, "answers come", || commits() >= count);
     wait_for_commits(8);
     drop(server);
     sleep(Duration::from_secs(2));
@@ -294,6 +295,7 @@ fn a_run_against_llama_server_outlives_the_server_and_the_worker() {
     wait_for_commits(17);
     drop(worker);
     let _worker = rig.spawn("worker", "second.log");
+    wait_at_most(limit, "the run ends", || run.0.try_wait().unwrap().is_some());
     assert_eq!(run.exit_code(), Some(0));
     for usage in rig.table("out/llm.csv") {
         let figure = |name: &str| usage[name].parse::<u32>().unwrap();
