@@ -115,6 +115,8 @@ fn values_are_grouped_in_rounds_from_candidates_or_from_raw_titles() {
 
     rig.write("catalog/seed/soap.seed.jsonl", "[\"Scent\", [\"rose\"]]\n[\"Brand\", \"ozelmar\"]\n");
     assert_refused(&rig, "value-grouping", "soap.seed.jsonl: line 2 is not [attribute, [values]]");
+    rig.write("catalog/seed/soap.seed.jsonl", "");
+    assert_refused(&rig, "value-grouping", "soap.seed.jsonl: it is empty");
 }
 
 #[test]

@@ -71,8 +71,8 @@ impl Study for Dedupe {
 
     fn take_in(&self, request: &Request, store: &Store) -> Result<Value, Failure> {
         let options = Options::read(request)?;
-        let (subject, previous) = Subject::take_in(&options, request, store, |tables, settings| {
-            options.previous.as_deref().map(|path| Previous::read(path, tables, &settings.encoding)).transpose()
+        let (subject, previous) = Subject::take_in(&options, request, store, |tables, _| {
+            options.previous.as_deref().map(|path| Previous::read(path, tables)).transpose()
         })?;
         let params = Params { threshold: options.threshold, review: request.files.contains_key(REVIEW) };
         Ok(json!(Brief { subject, previous: store.put_value(&previous.unwrap_or_default())?, params }))
@@ -101,9 +101,9 @@ impl Study for Dedupe {
 }
 
 impl Previous {
-    fn read(path: &Path, tables: &Tables, encoding: &str) -> Result<Self, Failure> {
-        // Twinset writes UTF-8, whatever the tables are in; a spreadsheet may have saved it again.
-        let table = Table::read(path, "utf-8", "itemId").or_else(|_| Table::read(path, encoding, "itemId"))?;
+    fn read(path: &Path, tables: &Tables) -> Result<Self, Failure> {
+        // Twinset writes UTF-8, whatever the tables are in.
+        let table = Table::read(path, "utf-8", "itemId")?;
         let (clusters, sides) = (table.require("cluster")?, table.column("table"));
         if sides.is_some() != tables.are_two() {
             return Err(

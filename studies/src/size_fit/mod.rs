@@ -17,7 +17,7 @@ use rand_chacha::ChaCha8Rng;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use twinset_common::{Artifact, Blocked, Failure, Manifest, Resource, Task, TaskContext};
-use twinset_toolkit::{Error, Table};
+use twinset_toolkit::{Error, Table, cells};
 
 use crate::frame::{Design, Intake, Plan, name_of, saved};
 use model::Model;
@@ -102,25 +102,24 @@ fn read_parts(settings: &Settings, intake: &mut Intake<Method>) -> Result<BTreeM
         Some(table) => BTreeMap::from([("all".to_string(), table.clone())]),
         None => Table::all_with_json_in(folder)?.into_iter().collect(),
     };
-    let mut read = |path: &Path, needs| {
+    let mut open = |path: &Path| {
         intake.used(path);
-        purchases::read(&Table::read(path, &settings.encoding, "item_id")?, needs)
+        Table::read(path, &settings.encoding, "item_id")
     };
     let mut parts = BTreeMap::new();
     for (part, needs) in
         [("train", Needs::Outcome), ("val", Needs::Outcome), ("test", Needs::Size), (QUESTIONS, Needs::Ids)]
     {
         if let Some(path) = tables.remove(part).filter(|_| trains || needs != Needs::Outcome) {
-            parts.insert(part.to_string(), read(&path, needs)?);
+            parts.insert(part.to_string(), purchases::read(&open(&path)?, needs)?);
         }
     }
     if !trains {
         if let (Some(only), true) = (tables.values().next(), parts.is_empty() && tables.len() == 1) {
-            let rows = read(only, Needs::Ids)?;
-            match rows.iter().any(|row| row.outcome.is_some()) {
-                true => parts.insert("test".into(), read(only, Needs::Size)?),
-                false => parts.insert(QUESTIONS.into(), rows),
-            };
+            let table = open(only)?;
+            let has_outcomes = table.column("fit").is_some_and(|fits| !fits.into_iter().all(cells::is_missing));
+            let (part, needs) = if has_outcomes { ("test", Needs::Size) } else { (QUESTIONS, Needs::Ids) };
+            parts.insert(part.into(), purchases::read(&table, needs)?);
         }
         return if parts.is_empty() {
             Err(Error::file(folder, "it has no table named test or questions").into())
@@ -130,7 +129,7 @@ fn read_parts(settings: &Settings, intake: &mut Intake<Method>) -> Result<BTreeM
     }
     let mut train = match (parts.remove("train"), &Vec::from_iter(tables.values())[..]) {
         (Some(train), _) => train,
-        (None, [only]) => read(only, Needs::Outcome)?,
+        (None, [only]) => purchases::read(&open(only)?, Needs::Outcome)?,
         (None, _) => {
             return Err(Error::file(folder, "it needs a table named train, or just one table of purchases").into());
         }

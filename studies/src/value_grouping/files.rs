@@ -37,7 +37,11 @@ fn read_lines<T: DeserializeOwned>(path: &Path, shape: &str) -> Result<Vec<T>, E
         serde_json::from_str(line)
             .map_err(|error| Error::file(path, format!("line {number} is not {shape}: {}", cause(error))))
     };
-    read_text(path)?.lines().zip(1..).filter(|(line, _)| !line.trim().is_empty()).map(parse).collect()
+    let text = read_text(path)?;
+    if text.trim().is_empty() {
+        return Err(Error::file(path, "it is empty; fill it in, or delete it"));
+    }
+    text.lines().zip(1..).filter(|(line, _)| !line.trim().is_empty()).map(parse).collect()
 }
 
 fn phrases(written: Vec<String>) -> Vec<String> {

@@ -195,8 +195,6 @@ fn read_text(bytes: &mut dyn Read, encoding: &'static Encoding, wanted: Wanted) 
 fn decoded<'a>(bytes: &'a [u8], encoding: &'static Encoding, line: u64) -> Result<&'a str, String> {
     str::from_utf8(bytes).ok().filter(|text| encoding == UTF_8 || !text.contains('\u{FFFD}')).ok_or_else(|| {
         let name = encoding.name();
-        format!(
-            "line {line} is not {name}; save the file as UTF-8, or set `encoding` (such as --encoding windows-1252)"
-        )
+        format!("line {line} is not {name}; save it as UTF-8 or, unless Twinset wrote it, set `encoding` (--encoding windows-1252)")
     })
 }
