@@ -5,12 +5,13 @@ usage: cargo build --release --bins --examples
 needs: torch sentence-transformers scikit-learn pandas pillow onnxruntime onnxscript splink
 
 Titles come from the largest catalog; descriptions and photos from the first that has them.
-It ends with an error if any answers disagree. A missed target is only marked.
+It ends with an error if a part fails or any answers disagree. A missed target is only marked.
 """
 
 import argparse
 import os
 import tempfile
+import traceback
 from pathlib import Path
 
 AVX2 = {
@@ -56,9 +57,14 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(args, Path(scratch))
         for part in args.only.split(","):
-            parts[part](bench)
-    if bench.disagreements:
-        raise SystemExit(f"the answers disagree: {', '.join(bench.disagreements)}")
+            # Time on a GPU is short, so one part's failure must not cost the others their turn.
+            try:
+                parts[part](bench)
+            except Exception:
+                traceback.print_exc()
+                bench.failures.append(part)
+    if bench.failures:
+        raise SystemExit(f"failed: {', '.join(bench.failures)}")
 
 
 if __name__ == "__main__":

@@ -46,7 +46,7 @@ class Bench:
     def __init__(self, args: argparse.Namespace, scratch: Path) -> None:
         self.args, self.scratch, self.device, self.numbers = args, scratch, str(args.device), count()
         self.twinset = args.build.absolute() / "twinset"
-        self.disagreements: list[str] = []
+        self.failures: list[str] = []
         self.tables = {
             folder.absolute(): pd.read_csv(folder / "train_split.csv", dtype=str, keep_default_na=False)
             for folder in args.catalogs
@@ -83,7 +83,7 @@ class Bench:
                 peak = max(peak, resident_bytes(process.pid))
                 time.sleep(0.02)
         if process.returncode:
-            raise SystemExit(f"{command} failed:\n{errors.read_text()[-3000:]}")
+            raise RuntimeError(f"{command} failed:\n{errors.read_text()[-3000:]}")
         return Timed(time.perf_counter() - start, out.read_text(), peak / 1e9)
 
     def step(self, *arguments: Any, device: str) -> Timed:
@@ -101,7 +101,7 @@ class Bench:
     def check(self, what: str, gap: float, limit: float) -> None:
         print(f"  {what}: {gap:.2g}, of at most {limit}", flush=True)
         if not gap <= limit:
-            self.disagreements.append(what)
+            self.failures.append(what)
 
 
 def resident_bytes(pid: int) -> int:
