@@ -21,7 +21,7 @@ AVX2 = {
     "ONEDNN_MAX_CPU_ISA": "AVX2",
 }
 PARTS = "embedding,photos,start,change,contrastive,scoring,tuning,study,workers,scale,reading,"
-PARTS += "clusters,precision,pairs,million,encoder-tuning,mining,size-fit,graphs,large-graphs,examples"
+PARTS += "clusters,cluster-peers,precision,pairs,million,encoder-tuning,mining,size-fit,graphs,large-graphs,examples"
 
 
 def main() -> None:

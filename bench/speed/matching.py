@@ -75,15 +75,33 @@ def splink(train: Any, test: Any) -> float:
     return best_components(test.label, likeness, np.unique(ranks))
 
 
+def with_few_twins(table: Any) -> Any:
+    """One product in ten keeps two of its listings, and the others one."""
+    table = table.sample(frac=1, random_state=0)
+    kept = 1 + table.label.isin(table.label.drop_duplicates().sample(frac=0.1, random_state=0))
+    return table[table.groupby("label").cumcount() < kept]
+
+
 def clusters(bench: Bench) -> None:
+    for catalog in bench.tables:
+        folder, flags = bench.fresh(), model_flags(bench)
+        folder.mkdir()
+        if (catalog / "images").is_dir():
+            (folder / "images").symlink_to(catalog / "images")
+        test, model = read(catalog / "test_split.csv"), twinset(bench, catalog.name, "train", catalog, *flags).answer
+        for kind, table in {"whole": test, "few twins": with_few_twins(test)}.items():
+            table.to_csv(folder / "items.csv", index=False)
+            for name, options in {"with a model": ["--model", model], "without labels": flags}.items():
+                found = read(twinset(bench, catalog.name, "dedupe", folder / "items.csv", *options).answer)
+                f1, precision, recall = pair_figures(table.label, found.cluster)
+                print(f"{catalog.name}, {kind}, {name}: pair F1 {f1:.3f} ({precision:.3f}, {recall:.3f})", flush=True)
+
+
+def cluster_peers(bench: Bench) -> None:
     for catalog, train in bench.tables.items():
-        items, flags = catalog / "test_split.csv", model_flags(bench)
-        test, model = read(items), twinset(bench, catalog.name, "train", catalog, *flags).answer
-        for name, options in {"with a model": ["--model", model], "without labels": flags}.items():
-            ran = twinset(bench, catalog.name, "dedupe", items, *options)
-            f1, precision, recall = pair_figures(test.label, read(ran.answer).cluster)
-            print(f"{catalog.name}, {name}: pair F1 {f1:.3f} ({precision:.3f}, {recall:.3f}), {ran.seconds:.1f} s")
-        print(f"  TF-IDF {tf_idf(test):.3f}; Splink {splink(train, test):.3f}", flush=True)
+        test = read(catalog / "test_split.csv")
+        print(f"{catalog.name}: TF-IDF {tf_idf(test):.3f}; with few twins {tf_idf(with_few_twins(test)):.3f}")
+        print(f"  Splink {splink(train, test):.3f}", flush=True)
 
 
 def precision(bench: Bench) -> None:
@@ -132,4 +150,10 @@ def million(bench: Bench) -> None:
         print(f"{len(table)} synthetic titles, {'with a' if flags is trained else 'no'} model: {figures}", flush=True)
 
 
-PARTS = {"clusters": clusters, "precision": precision, "pairs": pairs, "million": million}
+PARTS = {
+    "clusters": clusters,
+    "cluster-peers": cluster_peers,
+    "precision": precision,
+    "pairs": pairs,
+    "million": million,
+}

@@ -126,6 +126,23 @@ fn without_labels_copies_merge_and_earlier_clusters_keep_their_ids() {
 }
 
 #[test]
+fn where_twins_are_rare_look_alikes_stay_apart() {
+    let rig = shop_rig();
+    // Synthetic: each product has a sibling of the same series, and only the first 20 are listed twice.
+    let word =
+        |seed: usize| String::from_iter((1..7).map(|at| char::from(b'a' + ((seed * at).pow(2) % 1009 % 26) as u8)));
+    let title = |at: usize| format!("{} {} {}", word(at + 1), word(at / 2 + 301), THINGS[at / 2 % 4]);
+    let rows = (0..300).map(|at| format!("{at}-0,{}\n", title(at)));
+    let twins = (0..20).map(|at| format!("{at}-1,NEW {}\n", title(at)));
+    rig.write("few.csv", format!("itemId,title\n{}", String::from_iter(rows.chain(twins))));
+    assert!(rig.printed("dedupe few.csv --out found.csv").contains("it was raised"));
+    let given = rig.printed("dedupe few.csv --threshold 0.2 --out given.csv");
+    assert!(given.contains("chance of 0.200") && !given.contains("raised"));
+    let [found, given] = ["found.csv", "given.csv"].map(|name| pair_f1(&rig.table(name)));
+    assert!(found > 0.9 && given < 0.3, "{found} and {given}");
+}
+
+#[test]
 fn two_tables_are_linked_by_a_model_trained_on_pairs() {
     let rig = shop_rig();
     shop(&rig, "a.csv", 0..300, &[0]);

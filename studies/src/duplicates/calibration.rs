@@ -19,6 +19,8 @@ pub struct Calibration {
     pub kinds_alone: Vec<Kind>,
     /// The mean chance at which two clusters merge, if validation has found one.
     pub merge_at: Option<f32>,
+    /// The median chance of a listing's best link, in the tables that the threshold was chosen on.
+    pub usual_best: Option<f32>,
 }
 
 /// One kind of validation group. Look-alikes need a stricter threshold than listings drawn at random.
@@ -63,6 +65,7 @@ impl Calibration {
                 kind(Split::Hard, -4.1, [0.48, -0.34], -2.25),
             ],
             merge_at: None,
+            usual_best: Some(0.82),
         }
     }
 }

@@ -16,6 +16,7 @@ use super::{
     calibration::Calibration,
     options::Options,
     review::Review,
+    scarcity::BestChances,
     subject::{Subject, unreadable_photos},
     tables::Tables,
 };
@@ -32,7 +33,7 @@ use crate::{
 pub const LINK: &str = "link-listings";
 pub const CLUSTER: &str = "cluster-listings";
 const LINK_VERSION: u32 = 1;
-const CLUSTER_VERSION: u32 = 1;
+const CLUSTER_VERSION: u32 = 2;
 const REVIEW: &str = "review.html";
 
 pub struct Dedupe;
@@ -170,10 +171,14 @@ pub fn cluster(context: &dyn TaskContext) -> Result<Value, Failure> {
     let (ids, texts, sides): (Vec<String>, Vec<Text>, Vec<Side>) =
         (context.read_value("ids/test")?, context.read_value("words/test")?, context.read_value("side/test")?);
     let (links, previous): (Vec<Link>, Previous) = (context.read_value("links")?, context.read_value("previous")?);
-    let chosen = threshold.or(context.read_value::<Calibration>("calibration")?.merge_at);
-    // Without validation, a lone pair must be likelier than not. Larger clusters lack many of their links, and need less.
-    let (threshold, least_sum) = chosen.map_or((0.2, 0.5), |threshold| (threshold, 0.0));
     let (second_table, copies) = (Text::second_table(&texts), &copies(context, &texts, &sides)?);
+    let Calibration { merge_at, usual_best, .. } = context.read_value("calibration")?;
+    // Without validation, a lone pair must be likelier than not. Larger clusters lack many of their links, and need less.
+    let (usual, least_sum) = threshold.or(merge_at).map_or((0.2, 0.5), |threshold| (threshold, 0.0));
+    let stricter = usual_best
+        .filter(|_| threshold.is_none())
+        .and_then(|usual_best| BestChances::of(&links, ids.len(), second_table)?.stricter(usual, usual_best));
+    let threshold = stricter.unwrap_or(usual);
     let clusters =
         Clustering { rows: ids.len(), threshold, least_sum, second_table, fixed: &previous.members, copies }.of(&links);
     context.progress(0.5)?;
@@ -202,12 +207,16 @@ pub fn cluster(context: &dyn TaskContext) -> Result<Value, Failure> {
     }
     let sizes = clusters.iter().counts().into_values().collect_vec();
     let mut table = format!(
-        "{} listings in {} clusters, merged at a mean chance of {threshold:.2}. {} clusters have several listings; the largest has {}.\n",
+        "{} listings in {} clusters, merged at a mean chance of {threshold:.3}. {} clusters have several listings; the largest has {}.\n",
         ids.len(),
         sizes.len(),
         sizes.iter().filter(|size| **size > 1).count(),
         sizes.iter().max().unwrap_or(&0)
     );
+    if stricter.is_some() {
+        table +=
+            &format!("Twins seem rarer here than where the threshold was chosen, so it was raised from {usual:.3}.\n");
+    }
     if previous.gone > 0 {
         table +=
             &format!("{} listings of the earlier result are no longer in the table, and have no row.\n", previous.gone);

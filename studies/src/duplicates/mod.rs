@@ -6,6 +6,7 @@ mod dedupe;
 mod model_file;
 mod options;
 mod review;
+mod scarcity;
 mod subject;
 mod tables;
 mod train;

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use twinset_common::{Blocked, Failure, Merged, Planner, Request, Store, Study, TaskContext};
 use twinset_toolkit::{
-    clusters::{Clustering, pair_confusion},
+    clusters::{Clustering, Link, pair_confusion},
     export::Grid,
     linear::sigmoid,
     metrics::best_threshold,
@@ -17,6 +17,7 @@ use super::{
     calibration::{Calibration, FEWEST, Kind},
     model_file::{Card, Description, ModelFile},
     options::Options,
+    scarcity::BestChances,
     subject::Subject,
 };
 use crate::{
@@ -35,7 +36,7 @@ use crate::{
 };
 
 pub const KIND: &str = "calibrate-model";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 const STAGE: &str = "calibrate";
 const ENCODERS: &str = "encoders/";
 /// A feature that this share of the train listings have is one that the model relies on.
@@ -170,14 +171,17 @@ pub fn run(context: &dyn TaskContext) -> Result<Value, Failure> {
     if !fitted.is_empty() && in_table.matching(part).is_some_and(Matching::is_alone) {
         table += "\nThe validation table is small, so its pairs were judged alone. Larger tables get the untrained thresholds.\n";
     } else if !fitted.is_empty() {
+        let texts: Vec<Text> = context.read_value(&format!("words/{part}"))?;
+        let (links, second_table) = (in_table.links(context, part)?.unwrap_or_default(), Text::second_table(&texts));
         calibration.kinds = fitted;
+        calibration.usual_best = BestChances::of(&links, texts.len(), second_table).map(|best| best.median());
         calibration.merge_at = match (part, &sets[..]) {
             (Part::Train, [(pairs, labels)]) => {
                 let logits =
                     in_table.score_pairs(context, &pairs.iter().map(|pair| [pair[0], pair[1]]).collect_vec())?;
                 best_threshold(&logits, labels, None).map(|(logit, _)| sigmoid(logit))
             }
-            _ => best_clustering(context, &in_table)?.map(|(threshold, f1)| {
+            _ => best_clustering(context, &links, second_table)?.map(|(threshold, f1)| {
                 table += &format!("\nPair F1 of the validation listings' clusters: {f1:.3}\n");
                 threshold
             }),
@@ -198,12 +202,14 @@ pub fn run(context: &dyn TaskContext) -> Result<Value, Failure> {
 }
 
 /// The threshold that clusters the validation listings best, and its pair F1.
-fn best_clustering(context: &dyn TaskContext, scorer: &Scorer) -> Result<Option<(f32, f64)>, Failure> {
-    let (links, products): (_, Products) =
-        (scorer.links(context, Part::Val)?.unwrap_or_default(), context.read_value("products/val")?);
-    let second_table = Text::second_table(&context.read_value::<Vec<_>>("words/val")?);
+fn best_clustering(
+    context: &dyn TaskContext,
+    links: &[Link],
+    second_table: Option<u32>,
+) -> Result<Option<(f32, f64)>, Failure> {
+    let products: Products = context.read_value("products/val")?;
     let f1_at = |threshold| {
-        let clusters = Clustering { rows: products.len(), threshold, second_table, ..Clustering::default() }.of(&links);
+        let clusters = Clustering { rows: products.len(), threshold, second_table, ..Clustering::default() }.of(links);
         context.progress(0.9).map(|()| (threshold, pair_confusion(&clusters, &products).f1()))
     };
     let tried: Vec<_> = [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9].into_iter().map(f1_at).try_collect()?;

@@ -22,7 +22,7 @@ use twinset_toolkit::trees::Forest;
 pub use dense::Dense;
 use learned::Learned;
 pub use listings::{Listings, Side, Text};
-pub use rounds::{Matching, distinct};
+pub use rounds::{FEWEST_ROWS, Matching, distinct};
 pub use training::train;
 pub use truth::{Decided, Truth};
 

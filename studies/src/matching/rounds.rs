@@ -22,7 +22,7 @@ use super::{
 use crate::compute::{self, Steps};
 
 /// A smaller table says too little of how crowded a neighbourhood is, so its pairs are judged alone.
-const FEWEST_ROWS: usize = 100;
+pub const FEWEST_ROWS: usize = 100;
 /// A pair with less chance gets no link.
 const LEAST_CHANCE: f32 = 0.002;
 
