@@ -23,6 +23,15 @@ pub struct Link {
     pub chance: f32,
 }
 
+/// The chance of each row's best link, or 0 without one.
+pub fn best_chances<'a>(links: impl IntoIterator<Item = &'a Link>, rows: usize) -> Vec<f32> {
+    let mut best = vec![0.0; rows];
+    for Link { pair, chance } in links {
+        pair.iter().for_each(|row| best[*row as usize] = chance.max(best[*row as usize]));
+    }
+    best
+}
+
 /// A row has links to only so many others, so a large cluster is judged by no more pairs than this for each row.
 const MOST_LINKS: u64 = 16;
 

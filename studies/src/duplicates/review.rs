@@ -6,7 +6,7 @@ use itertools::Itertools;
 use maud::{Markup, html};
 use twinset_common::{Digest, Failure, TaskContext};
 use twinset_toolkit::{
-    clusters::{Link, Pair},
+    clusters::{Link, Pair, best_chances},
     export::Csv,
     page::page_with_script,
     words::{self, Kind, Words},
@@ -42,10 +42,8 @@ impl Review<'_> {
             .unique_by(|link| [ends(link), [ends(link)[1], ends(link)[0]]].into_iter().min());
         let doubtful = apart.take(MOST_PAIRS).collect_vec();
 
-        let mut strengths = vec![0.0; self.ids.len()];
-        for link in self.links.iter().filter(|link| ends(link)[0] == ends(link)[1]) {
-            link.pair.iter().for_each(|row| strengths[*row as usize] = link.chance.max(strengths[*row as usize]));
-        }
+        let within = self.links.iter().filter(|link| ends(link)[0] == ends(link)[1]);
+        let strengths = best_chances(within, self.ids.len());
         let strength = |row: &u32| strengths[*row as usize];
         let members = (0..self.ids.len() as u32).into_group_map_by(|row| self.clusters[*row as usize]).into_values();
         // Each with its best-linked listing first, and then the least sure.

@@ -3,7 +3,11 @@
 //! Chances are learned on tables where most have one. Where few do, a listing's closest neighbour is usually a
 //! look-alike, and gets much the same chance. The constants were chosen on thinned catalogs; see `docs/matcher.md`.
 
-use twinset_toolkit::{clusters::Link, linear::sigmoid, metrics::median};
+use twinset_toolkit::{
+    clusters::{Link, best_chances},
+    linear::sigmoid,
+    metrics::median,
+};
 
 use crate::matching::FEWEST_ROWS;
 
@@ -18,10 +22,7 @@ pub struct BestChances(Vec<f32>);
 impl BestChances {
     /// `None` for a table so small that its pairs were judged alone.
     pub fn of(links: &[Link], rows: usize, second_table: Option<u32>) -> Option<Self> {
-        let mut best = vec![0.0f32; rows];
-        for Link { pair, chance } in links {
-            pair.iter().for_each(|row| best[*row as usize] = chance.max(best[*row as usize]));
-        }
+        let mut best = best_chances(links, rows);
         if let Some(first) = second_table {
             let second = best.split_off(first as usize);
             best = std::cmp::min_by_key(best, second, Vec::len);
